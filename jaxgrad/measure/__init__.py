@@ -1,0 +1,1 @@
+"""Pytree to statistics: leaf names, the kernel, histograms, activations and probes."""

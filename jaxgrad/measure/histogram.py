@@ -1,0 +1,60 @@
+"""Counts of magnitudes in fixed bins, so that they add up across leaves, steps and shards."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgrad.measure.batches import Batch, widen
+from jaxgrad.measure.counts import WRAP, Counts, add_up
+from jaxgrad.measure.kernel import magnitude_bits
+from jaxgrad.measure.sweep import concatenate_rows
+
+# Rounding to nearest gives zero up to the first magnitude, and overflows above the second.
+FORMAT_RANGES = {
+    "float16": (2.0**-25, float(np.nextafter(np.float32(65520), np.float32(0)))),
+    "float8_e4m3fn": (2.0**-10, 464.0),
+    "float8_e5m2": (2.0**-17, float(np.nextafter(np.float32(61440), np.float32(0)))),
+}
+_OVERFLOW_EDGES = np.array([high for _, high in FORMAT_RANGES.values()], np.float32)
+_MERGED_OCTAVES = len(_OVERFLOW_EDGES)  # at the bottom, so that a bin's index fits a byte
+
+HISTOGRAM_EDGES: np.ndarray = np.sort([0, *2.0 ** np.arange(-123, 129), *_OVERFLOW_EDGES])
+"""Bin `i` counts magnitudes in `(edges[i], edges[i + 1]]`: powers of two and overflow points."""
+BINS = len(HISTOGRAM_EDGES) - 1
+
+
+def histograms(batches: Sequence[Batch], divisor: jax.Array | None = None) -> Counts:
+    """`[rows, BINS]` counts of the finite nonzero entries of each row, over `divisor`."""
+    parts = []
+    for batch in batches:
+        counts = concatenate_rows([_count(x, divisor, batch.size) for x in batch.arrays])
+        parts.append(lax.psum(counts, batch.axes) if batch.axes else counts)
+    return concatenate_rows(parts)
+
+
+@jax.jit(static_argnums=2)
+def _count(x: jax.Array, divisor: jax.Array | None, size: int) -> Counts:
+    tally = jax.vmap(_tally)
+    bins = _bin_of(widen(x), divisor)
+    if size < WRAP or x.ndim < 3:
+        return add_up(tally(bins), (), size)
+    return add_up(jax.vmap(tally)(bins), (1,), size)
+
+
+def _bin_of(x: jax.Array, divisor: jax.Array | None) -> jax.Array:
+    counted = (magnitude_bits(x) > 0) & jnp.isfinite(x)
+    magnitude = magnitude_bits((x if divisor is None else x / divisor.astype(x.dtype)).astype("f4"))
+    octave = jnp.clip((magnitude - 1) >> 23, _MERGED_OCTAVES, 254) - _MERGED_OCTAVES
+    for edge in _OVERFLOW_EDGES.view(np.int32).tolist():
+        octave += (magnitude > edge).astype(np.int32)
+    return jnp.where(counted, octave, BINS).astype(np.uint8)
+
+
+def _tally(bins: jax.Array) -> jax.Array:
+    # `.at[].add` would first widen the indices, to four times the scratch memory.
+    axes = lax.ScatterDimensionNumbers((), (0,), (0,))
+    blank, ones = jnp.zeros(BINS + 1, np.uint32), jnp.ones(bins.shape, np.uint32)
+    return lax.scatter_add(blank, bins[..., None], ones, axes, mode="promise_in_bounds")[:BINS]

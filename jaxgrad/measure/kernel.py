@@ -1,0 +1,205 @@
+"""The definition of each statistic, and how it stays exact at any magnitude.
+
+Rows are reduced as `x * scale - shift`. The first pass takes the values as they are, which is exact
+for nearly all gradients. A second pass, scaled and centred by what the first one found, runs only
+if some row would overflow, underflow or lose its spread beside its mean.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxgrad.measure.batches import Batch, working_dtype
+from jaxgrad.measure.counts import Counts
+from jaxgrad.measure.sweep import Terms, Totals, concatenate_rows, sweep
+
+MOMENTS = ("norm", "rms", "mean", "std", "mean_abs", "max_abs", "min", "max", "zero_fraction")
+TALLIES = ("size", "nan_count", "inf_count")
+
+Result = TypeVar("Result")
+
+# Within a factor of this of 1, float32 holds the sum of 2^40 squares and loses none that matter.
+_SAFE_MAGNITUDE = 2.0**40
+# The variance is a difference; this bounds how much of it may cancel.
+_SAFE_MEAN_SQUARED_OVER_VARIANCE = 32.0
+
+
+class Summary(NamedTuple):
+    """Every statistic of some rows."""
+
+    moments: jax.Array  # float[rows, MOMENTS]
+    tallies: Counts  # [rows, TALLIES]
+
+
+def summarize(batches: Sequence[Batch]) -> Summary:
+    """Every statistic of each row."""
+    return _by_dtype(_summarize, batches)
+
+
+def norms(batches: Sequence[Batch]) -> jax.Array:
+    """The norm of each row alone: NaN if the row holds a NaN, else inf if it holds an inf."""
+    return _by_dtype(_norms, batches)
+
+
+def combined_norm(norms: jax.Array) -> jax.Array:
+    """The norm of all rows together, from their norms on the last axis."""
+    scale = _unit_scale(jnp.max(jnp.where(jnp.isfinite(norms), norms, 0), axis=-1))
+    return jnp.sqrt(jnp.sum(jnp.square(norms * scale[..., None]), axis=-1)) / scale
+
+
+def magnitude_bits(x: jax.Array) -> jax.Array:
+    """The bits of `abs(x)` as an integer: ordered like magnitudes, with NaN above inf."""
+    bits = _bits(x)
+    return bits & np.iinfo(bits.dtype).max
+
+
+def _summary_terms(x: jax.Array, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Terms:
+    deviation = x * scale - shift
+    key, magnitude, infinity = _flip_negatives(_bits(x)), magnitude_bits(x), _infinity_bits(x)
+    return Terms(
+        sums=(deviation, jnp.abs(x) * scale, deviation * deviation),
+        peaks=(key, ~key),
+        counts=(magnitude == 0, magnitude > infinity, magnitude == infinity),
+    )
+
+
+def _summarize(batches: Sequence[Batch]) -> Summary:
+    sizes = np.array([batch.size for batch in batches for _ in batch.rows], np.int64)
+    dtype = working_dtype(batches[0].arrays[0].dtype)
+    size = np.maximum(sizes, 1).astype(dtype)
+
+    def averages(sums: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        mean, mean_abs, mean_square = (sums / size[:, None]).T
+        return mean, mean_abs, jnp.maximum(mean_square - mean * mean, 0)
+
+    totals = sweep(_summary_terms, batches)
+    keys = (totals.peaks[:, 0], ~totals.peaks[:, 1])
+    high, low = (jnp.where(sizes > 0, _from_key(key, dtype), 0) for key in keys)
+    max_abs = jnp.maximum(jnp.abs(low), jnp.abs(high))
+
+    mean, _, variance = averages(totals.sums)
+    cancels = (mean * mean > _SAFE_MEAN_SQUARED_OVER_VARIANCE * variance) & (low < high)
+    extreme = (max_abs > _SAFE_MAGNITUDE) | ((max_abs > 0) & (max_abs < 1 / _SAFE_MAGNITUDE))
+    inexact = (cancels | extreme) & jnp.isfinite(max_abs)
+    centre = jnp.clip(jnp.where(jnp.isfinite(mean), mean, low / 2 + high / 2), low, high)
+    scale = jnp.where(inexact, _unit_scale(max_abs), 1)
+    shift = jnp.where(inexact, centre * scale, 0)
+    totals = _sweep_again(batches, totals, inexact, scale, shift)
+    offset, mean_abs, variance = averages(totals.sums)
+
+    mean = shift + offset
+    rms = jnp.sqrt(variance + mean * mean) / scale
+    moments = {
+        "norm": rms * np.sqrt(size),
+        "rms": rms,
+        "mean": jnp.clip(mean / scale, low, high),
+        "std": jnp.where(low == high, 0, jnp.sqrt(variance) / scale),
+        "mean_abs": mean_abs / scale,
+        "max_abs": max_abs,
+        "min": low,
+        "max": high,
+    }
+    # What NumPy gives for a row that holds an inf, or a NaN.
+    infinite = dict.fromkeys(moments, max_abs)
+    infinite |= {"mean": low + high, "std": max_abs - max_abs, "min": low, "max": high}
+    table = jnp.where(jnp.isinf(max_abs)[:, None], _columns(infinite), _columns(moments))
+    table = jnp.where(jnp.isnan(max_abs)[:, None], np.nan, table)
+    zero_fraction = totals.counts.rough[:, :1].astype(dtype) / size[:, None]
+
+    tallies = jax.tree.map(
+        lambda counts, size: jnp.concatenate([size[:, None], counts[:, 1:]], axis=1),
+        totals.counts,
+        Counts.of(sizes),
+    )
+    return Summary(jnp.concatenate([table, zero_fraction], axis=1), tallies)
+
+
+def _sweep_again(
+    batches: Sequence[Batch], totals: Totals, inexact: jax.Array, *knobs: jax.Array
+) -> Totals:
+    """`totals`, swept again under `knobs` if any row is `inexact`."""
+    parts = []
+    start = 0
+    # Small leaves go apart: a short vector's mean often hides its spread, and that must not cost a
+    # second pass over the matrices.
+    for _, alike in itertools.groupby(batches, lambda batch: batch.small):
+        alike = list(alike)
+        rows = slice(start, start := start + sum(len(batch.rows) for batch in alike))
+        own_totals, own_knobs = jax.tree.map(operator.itemgetter(rows), (totals, knobs))
+        again = functools.partial(sweep, _summary_terms, alike, *own_knobs)
+        if jax.default_backend() == "cpu":
+            parts.append(lax.cond(inexact[rows].any(), again, lambda kept=own_totals: kept))
+        else:
+            # A branch would make the host wait for the accelerator.
+            parts.append(again())
+    return concatenate_rows(parts)
+
+
+def _columns(moments: dict[str, jax.Array]) -> jax.Array:
+    return jnp.stack([moments[name] for name in MOMENTS[:-1]], axis=1)
+
+
+def _norm_terms(x: jax.Array) -> Terms:
+    # One of three fixed scales suits any row (Blue's method), so one pass is always enough.
+    lift = _lift(x.dtype)
+    squares = [jnp.square(x * scale) for scale in (lift, 1.0, 1 / lift)]
+    return Terms(sums=squares, peaks=[magnitude_bits(x)], counts=())
+
+
+def _norms(batches: Sequence[Batch]) -> jax.Array:
+    totals = sweep(_norm_terms, batches)
+    lifted, plain, lowered = jnp.sqrt(totals.sums).T
+    lift = _lift(plain.dtype)
+    max_abs = lax.bitcast_convert_type(totals.peaks[:, 0], plain.dtype)
+    norm = jnp.where(max_abs < 1 / _SAFE_MAGNITUDE, lifted / lift, plain)
+    return jnp.where(max_abs > _SAFE_MAGNITUDE, lowered * lift, norm)
+
+
+def _lift(dtype: np.dtype) -> float:
+    return 2.0 ** (jnp.finfo(dtype).maxexp * 5 // 8)
+
+
+def _by_dtype(measure: Callable[[Sequence[Batch]], Result], batches: Sequence[Batch]) -> Result:
+    """Measures float64 leaves apart from the rest."""
+    runs = itertools.groupby(batches, lambda batch: working_dtype(batch.arrays[0].dtype))
+    parts = [measure(list(alike)) for _, alike in runs]
+
+    def join(*columns: jax.Array) -> jax.Array:
+        widest = np.result_type(*(column.dtype for column in columns))
+        return jnp.concatenate([column.astype(widest) for column in columns])
+
+    return jax.tree.map(join, *parts)
+
+
+def _unit_scale(max_abs: jax.Array) -> jax.Array:
+    """A power of two that brings `max_abs` near 1, so that scaling by it rounds nothing."""
+    info = jnp.finfo(max_abs.dtype)
+    bias = info.maxexp - 1
+    exponent = jnp.clip(magnitude_bits(max_abs) >> info.nmant, 1, 2 * bias - 1)
+    return lax.bitcast_convert_type((2 * bias - exponent) << info.nmant, max_abs.dtype)
+
+
+def _bits(x: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
+def _infinity_bits(x: jax.Array) -> int:
+    return np.array(np.inf, x.dtype).view(f"int{8 * x.dtype.itemsize}").item()
+
+
+def _flip_negatives(bits: jax.Array) -> jax.Array:
+    """Turns float bits into integers of the same order, and back."""
+    info = np.iinfo(bits.dtype)
+    return bits ^ ((bits >> (info.bits - 1)) & info.max)
+
+
+def _from_key(key: jax.Array, dtype: np.dtype) -> jax.Array:
+    return lax.bitcast_convert_type(_flip_negatives(key), dtype)

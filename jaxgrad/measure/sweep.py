@@ -1,0 +1,210 @@
+"""Takes several sums, maxima and counts of each row in one read of the data.
+
+Callers say what to reduce, as elementwise `Terms`. This module only chooses the schedule.
+
+Accelerators fuse sibling reductions by themselves. XLA:CPU runs each as its own pass, and most of
+them through a full-size copy. It does vectorise a variadic `lax.reduce`, provided that the reducer
+has a single floating-point operation. So on the CPU the terms are dealt into *lanes*: a short extra
+axis, each lane carrying one sum, one integer maximum and one count. A block is read from memory for
+the first lane and from the L1 cache for the others.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgrad.measure.batches import Batch, widen
+from jaxgrad.measure.counts import Counts, add_up
+
+# A longer run of float32 additions drifts by more than a few parts in a million.
+_LONGEST_BLOCK = 2048
+# In shorter blocks the per-block results cost more than the read.
+_SHORTEST_BLOCK = 128
+
+
+class Terms(NamedTuple):
+    """Elementwise values to reduce; each is shaped like the data."""
+
+    sums: Sequence[jax.Array]  # floats
+    peaks: Sequence[jax.Array]  # signed integers, as wide as the floats
+    counts: Sequence[jax.Array]  # bools
+
+
+class Totals(NamedTuple):
+    """The reduced `Terms`: `[rows, lanes]`, with a term's total in the column of its index."""
+
+    sums: jax.Array
+    peaks: jax.Array
+    counts: Counts
+
+
+TermsOf = Callable[..., Terms]
+
+
+def sweep(terms_of: TermsOf, batches: Sequence[Batch], *knobs: jax.Array) -> Totals:
+    """Reduces `terms_of(x, *knobs)` over each row, where a knob has one value per row.
+
+    All batches must share a working dtype. `terms_of` should be a module-level function: it is
+    traced once per row shape. Use a peak or a count of the result: with nothing left but the sums,
+    XLA:CPU falls back to a plain reduction and copies the data once per lane.
+    """
+    totals: list[Totals] = []
+    start = 0
+    for batch in batches:
+        stop = start + len(batch.rows)
+        own_knobs = [knob[start:stop] for knob in knobs]
+        totals.append(_sweep_batch(terms_of, batch, own_knobs))
+        start = stop
+    return _across_devices(totals, [batch.axes for batch in batches])
+
+
+def concatenate_rows(parts: Sequence[Totals]) -> Totals:
+    """Joins equal pytrees along axis 0."""
+    return jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
+
+
+def _sweep_batch(terms_of: TermsOf, batch: Batch, knobs: list[jax.Array]) -> Totals:
+    rows = len(batch.arrays[0])
+    blocked = jax.default_backend() == "cpu" and batch.local_size > 0
+    partials = []
+    for index, x in enumerate(batch.arrays):
+        own_knobs = _slice_knobs(knobs, index * rows, rows)
+        if blocked:
+            partials.append(_reduce_blocks(terms_of, batch.shards, x, *own_knobs))
+        else:
+            partials.append(_reduce_plainly(terms_of, batch.size, x, *own_knobs))
+    if not blocked:
+        return concatenate_rows(partials)
+    pieces = [_reduce_partials(*piece, batch.size) for piece in concatenate_rows(partials)]
+    return functools.reduce(_merge, pieces)
+
+
+def _slice_knobs(knobs: list[jax.Array], start: int, rows: int) -> list[jax.Array]:
+    if not knobs or rows == len(knobs[0]):
+        return knobs
+    # XLA compiles equal kernels once. A start that it could see would make each leaf's differ.
+    hidden = lax.optimization_barrier(np.full(2, start, np.uint32))[0]
+    return [lax.dynamic_slice_in_dim(knob, hidden, rows) for knob in knobs]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _reduce_plainly(terms_of: TermsOf, size: int, x: jax.Array, *knobs: jax.Array) -> Totals:
+    axes = tuple(range(1, x.ndim))
+    sums, peaks, counts = _fill_lanes(terms_of(widen(x), *_along_rows(knobs, x.ndim)))
+    lowest = np.iinfo(peaks[0].dtype).min
+    lanes = [
+        Totals(total.sum(axes), peak.max(axes, initial=lowest), add_up(count, axes, size))
+        for total, peak, count in zip(sums, peaks, counts, strict=True)
+    ]
+    return jax.tree.map(lambda *columns: jnp.stack(columns, axis=-1), *lanes)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _reduce_blocks(
+    terms_of: TermsOf, shards: int, x: jax.Array, *knobs: jax.Array
+) -> list[tuple[jax.Array, ...]]:
+    """Per-block sums, peaks and counts, `[rows, ..., lanes]`, for each piece of `x`."""
+    lanes = max(map(len, jax.eval_shape(terms_of, widen(x), *_along_rows(knobs, x.ndim))))
+    partials = []
+    for piece in _pieces(x, shards):
+        blocks, axes = _into_blocks(piece, shards)
+        # The lane axis goes just before the last block axis, so it is the result's last axis.
+        shape = (*blocks.shape[:-1], lanes, blocks.shape[-1])
+        spread = jnp.broadcast_to(blocks[..., None, :], shape)
+        lane = lax.broadcasted_iota(np.int32, shape, len(shape) - 2)
+        terms = _fill_lanes(terms_of(widen(spread), *_along_rows(knobs, len(shape))))
+        sums, peaks, counts = (_pick(lane, kind) for kind in terms)
+        starts = (
+            np.zeros((), sums.dtype),
+            peaks.dtype.type(np.iinfo(peaks.dtype).min),
+            np.int32(0),
+        )
+        partials.append(
+            lax.reduce(
+                (sums, peaks, counts.astype(np.int32)),
+                starts,
+                lambda a, b: (lax.add(a[0], b[0]), lax.max(a[1], b[1]), lax.add(a[2], b[2])),
+                (*axes[:-1], len(shape) - 1),
+            )
+        )
+    return partials
+
+
+def _reduce_partials(sums: jax.Array, peaks: jax.Array, counts: jax.Array, size: int) -> Totals:
+    axes = tuple(range(1, sums.ndim - 1))
+    return Totals(sums.sum(axes), peaks.max(axes), add_up(counts, axes, size))
+
+
+def _merge(a: Totals, b: Totals) -> Totals:
+    counts = jax.tree.map(jnp.add, a.counts, b.counts)
+    return Totals(a.sums + b.sums, jnp.maximum(a.peaks, b.peaks), counts)
+
+
+def _pieces(x: jax.Array, shards: int) -> list[jax.Array]:
+    """`x`, with a tail cut off where the length of its last axis has no useful divisor."""
+    if shards == 1 or x.ndim == 1:
+        x = x.reshape(len(x), -1)
+    length = x.shape[-1]
+    unsharded = math.gcd(length, shards) == 1
+    if unsharded and _largest_divisor(length, _LONGEST_BLOCK) < min(length, _SHORTEST_BLOCK):
+        return jnp.split(x, [length - length % _LONGEST_BLOCK], axis=-1)
+    return [x]
+
+
+def _into_blocks(x: jax.Array, shards: int) -> tuple[jax.Array, list[int]]:
+    """Splits each axis but the first into (outer, inner), and gives the inner axes.
+
+    Every possible shard count divides `outer`, so no block crosses devices.
+    """
+    shape: list[int] = []
+    room = _LONGEST_BLOCK
+    for length in reversed(x.shape[1:]):
+        inner = _largest_divisor(length // math.gcd(length, shards), room)
+        shape = [length // inner, inner, *shape]
+        room //= inner
+    return x.reshape(len(x), *shape), list(range(2, len(shape) + 1, 2))
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return next(d for d in range(min(number, limit), 0, -1) if number % d == 0)
+
+
+def _along_rows(knobs: Sequence[jax.Array], ndim: int) -> list[jax.Array]:
+    return [lax.expand_dims(knob, range(1, ndim)) for knob in knobs]
+
+
+def _fill_lanes(terms: Terms) -> Terms:
+    lanes, like = max(map(len, terms)), terms.sums[0]
+    dtypes = (like.dtype, np.dtype(f"int{8 * like.dtype.itemsize}"), np.bool_)
+    return Terms(
+        *(
+            [*kind, *[jnp.zeros_like(like, dtype)] * (lanes - len(kind))]
+            for kind, dtype in zip(terms, dtypes, strict=True)
+        )
+    )
+
+
+def _pick(lane: jax.Array, options: Sequence[jax.Array]) -> jax.Array:
+    picked = options[-1]
+    for index in reversed(range(len(options) - 1)):
+        picked = lax.select(lane == index, options[index], picked)
+    return picked
+
+
+def _across_devices(totals: list[Totals], axes: list[tuple[Hashable, ...]]) -> Totals:
+    """Concatenates the batches, with one set of collectives for each run of equal `axes`."""
+    runs = []
+    for run_axes, run in itertools.groupby(zip(axes, totals, strict=True), lambda pair: pair[0]):
+        joined = concatenate_rows([total for _, total in run])
+        if run_axes:
+            sums, counts = lax.psum((joined.sums, joined.counts), run_axes)
+            joined = Totals(sums, lax.pmax(joined.peaks, run_axes), counts)
+        runs.append(joined)
+    return concatenate_rows(runs)
