@@ -4,6 +4,7 @@ import jax
 from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,53 @@
 """Gradient diagnostics for JAX: what went wrong, in which layer, at which step, and what to do."""
 
+from jaxgrad._report import Report, report
+from jaxgrad.diagnose.thresholds import Thresholds
+from jaxgrad.measure.activations import activation_stats
 from jaxgrad.measure.histogram import HISTOGRAM_EDGES
+from jaxgrad.measure.noise import NoiseScale, noise_scale
+from jaxgrad.measure.nonfinite import Origin, find_nonfinite
+from jaxgrad.measure.order import forward_order
+from jaxgrad.measure.probes import Probes, probe, value_and_grad
 from jaxgrad.measure.stats import LeafStats, TreeStats, tree_stats
+from jaxgrad.measure.submodules import probe_modules
+from jaxgrad.optim.attach import attach, detach
+from jaxgrad.optim.clipping import adaptive_clip
+from jaxgrad.optim.locate import recommended_clip
+from jaxgrad.optim.state import WatchState
+from jaxgrad.optim.watch import watch
+from jaxgrad.records.rows import ActivationRecord, LayerRecord, StepRecord
+from jaxgrad.records.summary import NonFinite
+from jaxgrad.records.verdicts import Advice, Finding, Flow
 
-__all__ = ["HISTOGRAM_EDGES", "LeafStats", "TreeStats", "tree_stats"]
+__all__ = [
+    "HISTOGRAM_EDGES",
+    "ActivationRecord",
+    "Advice",
+    "Finding",
+    "Flow",
+    "LayerRecord",
+    "LeafStats",
+    "NoiseScale",
+    "NonFinite",
+    "Origin",
+    "Probes",
+    "Report",
+    "StepRecord",
+    "Thresholds",
+    "TreeStats",
+    "WatchState",
+    "activation_stats",
+    "adaptive_clip",
+    "attach",
+    "detach",
+    "find_nonfinite",
+    "forward_order",
+    "noise_scale",
+    "probe",
+    "probe_modules",
+    "recommended_clip",
+    "report",
+    "tree_stats",
+    "value_and_grad",
+    "watch",
+]

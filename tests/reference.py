@@ -1,4 +1,4 @@
-"""The statistics as NumPy gives them in float64, and the comparison at the documented tolerances."""
+"""The statistics as NumPy gives them in float64, compared at the documented tolerances."""
 
 import numpy as np
 
@@ -24,13 +24,14 @@ def reference_stats(leaf):
         }
 
 
-def assert_matches_numpy(stats, leaf):
+def assert_matches_numpy(stats, leaf, tolerance=1e-5):
     expected = reference_stats(leaf)
     scale = np.nan_to_num(expected["rms"], nan=0, posinf=0)
     for field, value in expected.items():
         found = np.asarray(getattr(stats, field), np.float64)
         # NumPy's own mean is rounded, which leaves a constant leaf a spread of about 1e-16.
-        rtol, atol = {"mean": (0, 1e-5 * scale), "std": (1e-3, 1e-12 * scale)}.get(field, (1e-5, 0))
+        special = {"mean": (0, tolerance * scale), "std": (1e-3, 1e-12 * scale)}
+        rtol, atol = special.get(field, (tolerance, 0))
         if field in ("size", "nan_count", "inf_count"):
             rtol = 0
         np.testing.assert_allclose(found, value, rtol=rtol, atol=atol, err_msg=field)

@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,10 +21,10 @@ SHAPES = {
 }
 
 
-def check_tree(tree, **options):
-    stats = jaxgrad.tree_stats(tree, **options)
+def check_tree(tree, tolerance=1e-5):
+    stats = jaxgrad.tree_stats(tree)
     for name, leaf in tree.items():
-        assert_matches_numpy(stats[name], leaf)
+        assert_matches_numpy(stats[name], leaf, tolerance)
     return stats
 
 
@@ -63,8 +61,8 @@ def test_accelerator_schedule_matches_numpy(tree):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "default_backend", lambda: "gpu")
         # Other names than above, or the program compiled for the CPU would be reused.
-        # Flat leaves, because the CPU that stands in here drifts on sums over several axes.
-        check_tree({f"accelerator_{name}": leaf.ravel() for name, leaf in tree.items()})
+        # The CPU's plain sums, which stand in for an accelerator's here, drift on equal values.
+        check_tree({f"accelerator_{name}": leaf.ravel() for name, leaf in tree.items()}, 2e-4)
 
 
 def test_every_dtype_and_odd_leaf():
@@ -179,7 +177,7 @@ def test_no_leaf_is_copied(dtype):
 )
 def test_misuse_names_the_cause(options, tree, message):
     with pytest.raises(ValueError, match=message):
-        functools.partial(jaxgrad.tree_stats, **options)(tree)
+        jaxgrad.tree_stats(tree, **options)
 
 
 def test_unknown_name_suggests_near_matches():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +60,9 @@ def measure_rows(
     replicated = NamedSharding(mesh, PartitionSpec())
     if mesh.explicit_axes:
         # Explicit axes refuse to stack unlike shardings; the compiler is free to.
-        return auto_axes(run, axes=mesh.explicit_axes, out_sharding=replicated)(leaves)
+        return cast(
+            Result, auto_axes(run, axes=mesh.explicit_axes, out_sharding=replicated)(leaves)
+        )
     rows = run(leaves)
     return jax.lax.with_sharding_constraint(rows, replicated) if mesh.auto_axes else rows
 

@@ -62,6 +62,15 @@ class Layout:
     def row_of(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.names)}
 
+    def repeated(self, times: int) -> "Layout":
+        """The layout of several such trees in turn, so that one measurement covers them all."""
+        leaves = (
+            dataclasses.replace(leaf, rows=tuple(row + turn * len(self.names) for row in leaf.rows))
+            for turn in range(times)
+            for leaf in self.leaves
+        )
+        return Layout(self.names * times, tuple(leaves), None)
+
     def by_row(self, values: Sequence[Any]) -> list[Any]:
         """Spreads one value per leaf over the rows."""
         spread = {

@@ -107,7 +107,7 @@ def _is_flax_box(node: object) -> bool:
     )
 
 
-def _key_text(key: object) -> str:
-    if isinstance(key, jax.tree_util.DictKey) and isinstance(key.key, tuple):
+def _key_text(key: Any) -> str:
+    if isinstance(getattr(key, "key", None), tuple):
         return "/".join(map(str, key.key))
     return jax.tree_util.keystr((key,), simple=True)

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.core
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgrad.measure.batches import AxisName, Batch, measure_rows
 from jaxgrad.measure.counts import WRAP, Counts
-from jaxgrad.measure.histogram import histograms
-from jaxgrad.measure.kernel import MOMENTS, TALLIES, combined_norm, summarize
+from jaxgrad.measure.histogram import BINS, histograms
+from jaxgrad.measure.kernel import MOMENTS, TALLIES, combined_norm, norms, summarize
 from jaxgrad.measure.layout import Layout, flatten, require_rows
 from jaxgrad.measure.names import Globs, PyTree, unknown_name
 
@@ -79,6 +81,16 @@ class Table(NamedTuple):
     @property
     def norms(self) -> jax.Array:
         return self.row_moments[..., MOMENTS.index("norm")]
+
+
+def blank_table(rows: int, dtype: Any, *, histogram: bool = False, activity: bool = False) -> Table:
+    """A table of zeros, each field in a buffer of its own so that it can be donated."""
+    return Table(
+        jnp.zeros((rows, len(MOMENTS)), dtype),
+        Counts.of(np.zeros((rows, len(TALLIES)), np.int64)),
+        Counts.of(np.zeros((rows, BINS), np.int64)) if histogram else None,
+        jnp.zeros((rows, len(ACTIVITY)), dtype) if activity else None,
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -177,10 +189,21 @@ def measure_table(
         moments, tallies = summarize(batches)
         if divisor is not None:
             scales = np.array([[moment != "zero_fraction" for moment in MOMENTS]])
-            moments /= jax.numpy.where(scales, divisor.astype(moments.dtype), 1)
+            moments /= jnp.where(scales, divisor.astype(moments.dtype), 1)
         return Table(moments, tallies, histograms(batches, divisor) if histogram else None)
 
     return measure_rows(measure, leaves, layout, axis_name)
+
+
+@jax.jit(static_argnums=(1, 2))
+def measure_norms(
+    trees: Sequence[Sequence[jax.Array]], layout: Layout, axis_name: AxisName = None
+) -> jax.Array:
+    """`[trees, rows]` norms of the leaves of several trees that share `layout`."""
+    leaves = [leaf for tree in trees for leaf in tree]
+    return measure_rows(norms, leaves, layout.repeated(len(trees)), axis_name).reshape(
+        len(trees), -1
+    )
 
 
 def hashable_axes(axis_name: AxisName) -> AxisName:

@@ -13,7 +13,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,7 @@ class Totals(NamedTuple):
 
 
 TermsOf = Callable[..., Terms]
+Rows = TypeVar("Rows")
 
 
 def sweep(terms_of: TermsOf, batches: Sequence[Batch], *knobs: jax.Array) -> Totals:
@@ -65,7 +66,7 @@ def sweep(terms_of: TermsOf, batches: Sequence[Batch], *knobs: jax.Array) -> Tot
     return _across_devices(totals, [batch.axes for batch in batches])
 
 
-def concatenate_rows(parts: Sequence[Totals]) -> Totals:
+def concatenate_rows(parts: Sequence[Rows]) -> Rows:
     """Joins equal pytrees along axis 0."""
     return jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
 
@@ -82,7 +83,7 @@ def _sweep_batch(terms_of: TermsOf, batch: Batch, knobs: list[jax.Array]) -> Tot
             partials.append(_reduce_plainly(terms_of, batch.size, x, *own_knobs))
     if not blocked:
         return concatenate_rows(partials)
-    pieces = [_reduce_partials(*piece, batch.size) for piece in concatenate_rows(partials)]
+    pieces = [_reduce_partials(batch.size, *piece) for piece in concatenate_rows(partials)]
     return functools.reduce(_merge, pieces)
 
 
@@ -137,7 +138,7 @@ def _reduce_blocks(
     return partials
 
 
-def _reduce_partials(sums: jax.Array, peaks: jax.Array, counts: jax.Array, size: int) -> Totals:
+def _reduce_partials(size: int, sums: jax.Array, peaks: jax.Array, counts: jax.Array) -> Totals:
     axes = tuple(range(1, sums.ndim - 1))
     return Totals(sums.sum(axes), peaks.max(axes), add_up(counts, axes, size))
 

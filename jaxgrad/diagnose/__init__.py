@@ -1,0 +1,1 @@
+"""Records to findings, flow and advice: one small pure function per rule."""

@@ -1,0 +1,170 @@
+"""The signals that several rules share, each computed once from a snapshot."""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from jaxgrad.diagnose.depth import Stage, chains, module_of
+from jaxgrad.diagnose.thresholds import Thresholds
+from jaxgrad.optim.journal import Mark
+from jaxgrad.records.snapshot import Snapshot, Trace
+
+_PRESENT = 16  # steps
+_NAMES_QUOTED = 3
+# Weights that start smaller are meant to grow, so updates are compared with this instead.
+_ORDINARY_WEIGHT_RMS = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """A snapshot as the rules see it. Per-row arrays are float64 or masks."""
+
+    snapshot: Snapshot
+    limits: Thresholds
+
+    @cached_property
+    def recent(self) -> Trace:
+        """The latest finite steps. In a run that has died, those that led up to its death."""
+        ring, incident = self.snapshot.recent, self.snapshot.incident
+        steps = Trace.join([incident.lead_up, ring]) if incident and ring.stages[-1] else ring
+        return steps[steps.stages == 0]
+
+    @cached_property
+    def run(self) -> Trace:
+        """Finite steps from the start on: sparse at first, then `recent`."""
+        early = self.snapshot.landmarks
+        early = early[early.stages == 0]
+        return Trace.join([early, self.recent]) if len(self.recent) else early
+
+    @cached_property
+    def applied(self) -> Trace:
+        """The steps of `run` that show an update and the parameters it was added to."""
+        return self.run[self.run.has(Mark.UPDATES | Mark.PARAMS) & ~self.run.has(Mark.ACCUMULATING)]
+
+    @property
+    def age(self) -> int:
+        """Steps watched, counting a cycle of accumulation as one."""
+        applying = np.mean(~self.snapshot.recent.has(Mark.ACCUMULATING))
+        return round((self.snapshot.step - self.snapshot.start) * applying)
+
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """The rows that are meant to train."""
+        leaves = self.snapshot.leaves
+        return ~np.array(leaves.frozen) & ~np.array(leaves.held) & (leaves.sizes > 0)
+
+    @cached_property
+    def matrices(self) -> np.ndarray:
+        """The trained rows with two or more axes that are not just a vector in disguise."""
+        shapes = self.snapshot.leaves.shapes
+        return self.trained & np.array([sum(n > 1 for n in shape) > 1 for shape in shapes])
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The rows to judge a model by. Vectors mislead: some have no gradient by symmetry."""
+        return self.matrices if self.matrices.any() else self.trained
+
+    @cached_property
+    def siblings(self) -> list[list[int]]:
+        """For each row, the rows of its module, itself included."""
+        modules: dict[str, list[int]] = {}
+        owners = [modules.setdefault(module_of(name), []) for name in self.snapshot.leaves.names]
+        for row, owner in enumerate(owners):
+            owner.append(row)
+        return owners
+
+    @cached_property
+    def chains(self) -> list[list[Stage]]:
+        return chains(self.snapshot.leaves.names, self.snapshot.leaves.ranks)
+
+    @cached_property
+    def gradient_now(self) -> np.ndarray:
+        """Each row's median gradient norm over the last few steps."""
+        return np.median(self.run.channel("gradient")[-_PRESENT:], axis=0).astype(float)
+
+    @property
+    def gradient_at_start(self) -> np.ndarray:
+        return self.run.channel("gradient")[0].astype(float)
+
+    def params_at(self, place: int) -> np.ndarray | None:
+        """Each row's parameter norm at a step of `run`, if the watcher saw it."""
+        seen = self.run.has(Mark.PARAMS)[place]
+        return self.run.channel("parameter")[place].astype(float) if seen else None
+
+    def rms(self, norms: np.ndarray) -> np.ndarray:
+        return norms / np.sqrt(np.maximum(self.snapshot.leaves.sizes, 1))
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        """The losses of `run`; empty without `value=`."""
+        return self.run.losses[self.run.has(Mark.LOSS)].astype(float)
+
+    @cached_property
+    def loss_now(self) -> float | None:
+        present = self.losses[-min(_PRESENT, max(len(self.losses) // 4, 1)) :]
+        return float(np.median(present)) if len(present) else None
+
+    @cached_property
+    def progress(self) -> float | None:
+        """The share of the first loss that is gone; `None` without losses."""
+        if self.loss_now is None or not self.losses[0]:
+            return None
+        return (self.losses[0] - self.loss_now) / abs(self.losses[0])
+
+    @cached_property
+    def converged(self) -> bool:
+        """Whether training has plainly worked, so that odd gradients are no cause for alarm."""
+        return self.progress is not None and self.progress > 1 - self.limits.converged_loss
+
+    @property
+    def stalled(self) -> bool:
+        return self.progress is not None and self.progress < self.limits.stalled_progress
+
+    @property
+    def loss_note(self) -> str:
+        """A sentence on the loss, or nothing."""
+        if self.loss_now is None or len(self.losses) < 2:
+            return ""
+        return f" The loss went from {self.losses[0]:.3g} to {self.loss_now:.3g}."
+
+    @cached_property
+    def update_ratios(self) -> np.ndarray:
+        """`[applied steps, rows]` of update norm over parameter norm; 0 where that is 0."""
+        params = self.applied.channel("parameter").astype(float)
+        return self.applied.channel("update") / np.where(params > 0, params, np.inf)
+
+    @cached_property
+    def peak_ratios(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's largest update ratio over the whole run, and its step."""
+        ratios = self.update_ratios
+        peaks, steps = ratios.max(axis=0), self.applied.steps[ratios.argmax(axis=0)]
+        if (vitals := self.snapshot.vitals) is None:
+            return peaks, steps
+        earlier = vitals.peak_update_ratio > peaks
+        steps = np.where(earlier, vitals.peak_update_step, steps)
+        return np.maximum(peaks, vitals.peak_update_ratio), steps
+
+    @cached_property
+    def ratio_discount(self) -> np.ndarray:
+        """From 0 to 1 per row: how far its update ratio means anything, given its first size."""
+        return np.minimum(self.rms(self.applied.channel("parameter")[0]) / _ORDINARY_WEIGHT_RMS, 1)
+
+    def names(self, rows: np.ndarray, worst: np.ndarray | None = None) -> tuple[str, ...]:
+        """The names of the masked `rows`, by falling `worst`."""
+        chosen = np.flatnonzero(rows)
+        if worst is not None:
+            chosen = chosen[np.argsort(-worst[chosen], kind="stable")]
+        return tuple(self.snapshot.leaves.names[row] for row in chosen)
+
+
+def quote(names: Iterable[str]) -> str:
+    """A few names for a sentence.
+
+    >>> quote("abcde")
+    'a, b, c and 2 more'
+    """
+    names = list(names)
+    rest = len(names) - _NAMES_QUOTED
+    return ", ".join(names[:_NAMES_QUOTED]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,204 @@
+"""Gradients that are too small or too large: by depth, against the loss, and over time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrad.diagnose.evidence import Evidence, quote
+from jaxgrad.diagnose.flow import strongest_rows
+from jaxgrad.records.verdicts import Finding
+
+_STRENGTHEN = (
+    "Initialise with variance scaling (He for ReLU, Glorot for tanh), replace sigmoids in hidden "
+    "layers, or add residual connections and normalisation."
+)
+_CALM = (
+    "Lower the initial scale of these weights (variance scaling; orthogonal for recurrent ones), "
+    "standardise the inputs or add normalisation. Clipping only hides it."
+)
+_STEADY_STAGES = 3  # fewer cannot show a trend, so they need the square of the span
+
+
+class _Slope(NamedTuple):
+    span: float  # the first stage's gradient RMS over that of `far`
+    first: str
+    far: str
+    rows: np.ndarray  # those nearer to the first stage than to `far`, on a log scale
+
+
+def vanishing_by_depth(evidence: Evidence) -> Finding | None:
+    """Gradients that shrink steadily towards the input."""
+    rms = evidence.rms(evidence.gradient_now)
+    slope = next(_slopes(evidence, rms, evidence.weights, 1 / evidence.limits.vanishing_span), None)
+    if slope is None:
+        return None
+    return Finding(
+        kind="vanishing",
+        severity="info" if evidence.converged else "warning",
+        layers=evidence.names(slope.rows, -rms),
+        step=int(evidence.run.steps[-1]),
+        message=f"Gradients shrink towards the input: the RMS at {slope.first} is {slope.span:.1e} "
+        f"of that at {slope.far}.{evidence.loss_note}",
+        remedy=_STRENGTHEN,
+    )
+
+
+def vanishing_everywhere(evidence: Evidence) -> Finding | None:
+    """Weights that hardly affect the loss, in a run that is not learning."""
+    now, weights = evidence.gradient_now, evidence.weights
+    alive = weights & (now > 0)
+    if not alive.any() or evidence.converged:
+        return None
+    if evidence.stalled and evidence.age > 1:
+        # The start counts too: at the optimum of a run that has learned, gradients are small as well.
+        strength = _sensitivity(evidence, np.maximum(now, evidence.gradient_at_start), -1)
+        compared = "Doubling any weight would change the loss by at most {:.1e} of itself"
+    else:
+        # The output bias is the one leaf whose gradient passes through no weight.
+        strength = now / now[evidence.trained].max()
+        compared = "The largest weight gradient is {:.1e} of the largest bias gradient"
+    largest = strength[alive].max()
+    if largest >= evidence.limits.weak_sensitivity:
+        return None
+    return Finding(
+        kind="vanishing",
+        severity="warning",
+        layers=evidence.names(alive, -strength),
+        step=int(evidence.run.steps[-1]),
+        message=f"{compared.format(largest)}.{evidence.loss_note}",
+        remedy=_STRENGTHEN,
+    )
+
+
+def exploding_by_depth(evidence: Evidence) -> Finding | None:
+    """Gradients that grew steadily towards the input at the start, and have not calmed."""
+    rms = evidence.rms(evidence.gradient_at_start)
+    # In a ReLU net the weights' gradients are all equally huge; the biases' show the slope.
+    for rows in (evidence.weights, evidence.trained & ~evidence.matrices):
+        for slope in _slopes(evidence, rms, rows, evidence.limits.exploding_span):
+            owners = np.zeros_like(rows)
+            owners[
+                [other for row in np.flatnonzero(slope.rows) for other in evidence.siblings[row]]
+            ] = True
+            now = evidence.rms(evidence.gradient_now)
+            lasts = any(_slopes(evidence, now, rows, evidence.limits.exploding_span**0.5))
+            return Finding(
+                kind="exploding",
+                severity="info" if evidence.converged and not lasts else "warning",
+                layers=evidence.names(owners & evidence.trained, rms),
+                step=int(evidence.run.steps[0]),
+                message=f"Gradients grow towards the input: the RMS at {slope.first} started at "
+                f"{slope.span:.1e} times that at {slope.far}.{evidence.loss_note}",
+                remedy=_CALM,
+            )
+    return None
+
+
+def exploding_against_loss(evidence: Evidence) -> Finding | None:
+    """Weights on which the loss depends chaotically, as in an unstable recurrence."""
+    start, weights = evidence.gradient_at_start, evidence.weights
+    if evidence.progress is None or not start[weights].any():
+        return None
+    strength = _sensitivity(evidence, start, 0)
+    # A loss that is merely near zero makes every weight look sensitive; chaos spares the last.
+    calmest = strength[weights & (start > 0)].min()
+    rows = weights & (strength > evidence.limits.strong_sensitivity * max(calmest / 20, 1))
+    if not rows.any():
+        return None
+    layers = evidence.names(rows, strength)
+    return Finding(
+        kind="exploding",
+        severity="info" if evidence.converged else "warning",
+        layers=layers,
+        step=int(evidence.run.steps[0]),
+        message=f"The gradient norm times the weight norm of {quote(layers)} started at up to "
+        f"{strength[rows].max():.1e} times the loss, against {calmest:.2g} in the calmest layer."
+        f"{evidence.loss_note}",
+        remedy=_CALM,
+    )
+
+
+def exploding_over_time(evidence: Evidence) -> Finding | None:
+    """A global norm that has grown by orders of magnitude and stays there."""
+    run, growth = evidence.run, evidence.limits.exploding_growth
+    norms = run.global_norms.astype(float)
+    if len(norms) < 3 or (evidence.progress is not None and not evidence.stalled):
+        return None
+    # Without a loss, leaving a plateau looks the same, so more is asked.
+    growth *= 1 if evidence.progress is not None else 10
+    opening = slice(max(min(len(norms) // 4, 8), 1))
+    base = norms[opening].max()
+    dying = evidence.snapshot.recent.stages[-1] > 0
+    now = norms[-1] if dying and norms[-2] > 3 * base else norms[-3:].min()
+    if not now > growth * base > 0:
+        return None
+    gradients = run.channel("gradient").astype(float)
+    factors = np.nan_to_num(gradients[-1] / gradients[opening].max(axis=0), nan=0, posinf=0)
+    calm = np.flatnonzero(norms[:-1] <= 3 * base)[-1]
+    return Finding(
+        kind="exploding",
+        severity="critical",
+        layers=evidence.names(evidence.trained & (factors > growth), gradients[-1]),
+        step=int(run.steps[calm + 1]),
+        message=f"The global norm grew from {base:.3g} to {norms[-1]:.3g} by step {run.steps[-1]}."
+        f"{evidence.loss_note}",
+        remedy="Go back to a checkpoint from before this step, and lower the learning rate or add "
+        "warm-up and clipping.",
+    )
+
+
+def oversized_weights(evidence: Evidence) -> Finding | None:
+    """Layers that multiply their input: a bounded activation saturates, an unbounded one explodes."""
+    params, matrices = evidence.params_at(0), evidence.matrices
+    if params is None or matrices.sum() < 2:
+        return None
+    # Libraries disagree on which axis is the output, so the smallest possible fan-in is used.
+    leaves = evidence.snapshot.leaves
+    fan_in = leaves.sizes / [max((*shape[:1], *shape[-1:], 1)) for shape in leaves.shapes]
+    gains = evidence.rms(params) * np.sqrt(fan_in)
+    rows = matrices & (gains > evidence.limits.large_gain)
+    # An embedding table has no fan-in, so a minority of large gains is normal.
+    if rows.sum() < max(2, 0.6 * matrices.sum()) or evidence.age < 2:
+        return None
+    norm = evidence.run.global_norms[0]
+    unbounded = norm > evidence.limits.exploding
+    return Finding(
+        kind="exploding" if unbounded else "saturated",
+        severity="info" if evidence.converged and not unbounded else "warning",
+        layers=evidence.names(rows, gains),
+        step=int(evidence.run.steps[0]),
+        message=f"{rows.sum()} of {matrices.sum()} weights started with a gain of about "
+        f"{np.median(gains[rows]):.2g} per layer, where 1 to 1.4 keeps the scale. The global norm "
+        f"was {norm:.3g}"
+        + ("." if unbounded else ", so something bounded, such as a tanh, is at its limits.")
+        + evidence.loss_note,
+        remedy=_CALM,
+    )
+
+
+def _sensitivity(evidence: Evidence, gradients: np.ndarray, place: int) -> np.ndarray:
+    """`|gradient| |weight| / |loss|`: unchanged when the loss or a ReLU layer is rescaled."""
+    params = evidence.params_at(place)
+    # A weight of norm below 1, such as a zero-initialised one, is expected to grow.
+    sizes = 1 if params is None else np.maximum(params, 1)
+    return gradients * sizes / np.abs(evidence.losses[:4]).max()
+
+
+def _slopes(evidence: Evidence, rms: np.ndarray, rows: np.ndarray, span: float) -> Iterator[_Slope]:
+    """Each chain along which `rms` changes steadily, by `span` or more, towards the input."""
+    sign, names = np.sign(np.log(span)), evidence.snapshot.leaves.names
+    for chain in evidence.chains:
+        leaders = list(strongest_rows(chain, rms, rows & (rms > 0)).values())
+        if len(leaders) < 2:
+            continue
+        levels = sign * np.log(rms[leaders])
+        far = int(levels.argmin())
+        needed = abs(np.log(span)) * (1 if len(leaders) >= _STEADY_STAGES else 2)
+        trend = -np.corrcoef(levels, np.arange(len(levels)))[0, 1]
+        if levels[0] - levels[far] >= needed and trend >= evidence.limits.depth_trend:
+            members = np.zeros_like(rows)
+            members[[row for stage in chain for row in stage.rows]] = True
+            near = sign * np.log(rms) > (levels[0] + levels[far]) / 2
+            ratio = rms[leaders[0]] / rms[leaders[far]]
+            yield _Slope(ratio, names[leaders[0]], names[leaders[far]], members & rows & near)

@@ -1,0 +1,158 @@
+"""Sudden jumps in one layer's gradient or update."""
+
+import numpy as np
+
+from jaxgrad.diagnose.evidence import Evidence, quote
+from jaxgrad.optim.journal import Mark
+from jaxgrad.records.snapshot import Trace
+from jaxgrad.records.verdicts import Finding
+
+_WINDOW = 32
+_FEWEST_STEPS = 5
+_REMEDY = (
+    "Inspect the batch at this step. `optax.clip_by_global_norm(report.advice.clip_norm)` or "
+    "`jaxgrad.adaptive_clip()` before the optimizer keeps such a batch from doing harm."
+)
+
+
+def gradient_spike(evidence: Evidence) -> Finding | None:
+    """A layer's gradient far above its recent steps, and above where the run began."""
+    steps = evidence.recent
+    # Near zero loss one hard batch is many times the median, but no larger than the first steps.
+    factors = _jumps(evidence, steps, "gradient", _usual(evidence.run, "gradient") / 2, 0.9)
+    return _spike(evidence, steps, factors, "gradient", _REMEDY)
+
+
+def update_spike(evidence: Evidence) -> Finding | None:
+    """A layer's update far above its recent steps while its gradient stayed as it was."""
+    steps = evidence.recent
+    steps = steps[steps.has(Mark.UPDATES) & ~steps.has(Mark.ACCUMULATING)]
+    if not len(steps):
+        return None
+    usual = _usual(evidence.run[~evidence.run.has(Mark.ACCUMULATING)], "update")
+    factors = _jumps(evidence, steps, "update", usual / 8, 1.0)
+    if factors.any():
+        gradients = steps.channel("gradient")
+        factors[gradients > 3 * np.median(gradients, axis=0)] = 0
+        # A schedule's restart lifts all layers together, to a level that they have had before.
+        familiar = steps.channel("update") < 3 * usual
+        together = (factors > 0).sum(axis=1, keepdims=True) > evidence.trained.sum() / 2
+        factors[together & familiar] = 0
+    remedy = (
+        "The optimizer made this jump, not the data. Check the schedule; with Adam, a lower `b2` or "
+        "`optax.clip_by_block_rms` on the updates stops a stale second moment from causing it."
+    )
+    return _spike(evidence, steps, factors, "update", remedy)
+
+
+def old_spike(evidence: Evidence) -> Finding | None:
+    """A great spike that has left the ring. It matters while the run has not recovered."""
+    vitals, run = evidence.snapshot.vitals, evidence.run
+    if vitals is None or not len(evidence.recent):
+        return None
+    others = np.where(run.steps[:, None] == vitals.peak_gradient_step, 0, run.channel("gradient"))
+    factors = vitals.peak_gradient_norm / np.maximum(_usual(run, "gradient"), _upper(others, 0.9))
+    before_ring = vitals.peak_gradient_step < evidence.recent.steps[0] + _FEWEST_STEPS
+    settled = vitals.peak_gradient_step >= evidence.snapshot.start + _FEWEST_STEPS
+    rows = (
+        _audible(evidence) & before_ring & settled & (factors >= evidence.limits.old_spike_factor)
+    )
+    rows &= np.isfinite(factors)
+    if not rows.any():
+        return None
+    step = int(vitals.peak_gradient_step[np.where(rows, factors, 0).argmax()])
+    earlier = run[(run.steps < step) & run.has(Mark.LOSS)].losses
+    healed = evidence.converged or _updates_unharmed(run, step, rows)
+    if len(earlier) and evidence.loss_now is not None:
+        healed |= earlier[-1] - evidence.loss_now > abs(earlier[-1]) / 2
+    layers = evidence.names(rows, factors)
+    return Finding(
+        kind="spike",
+        severity="info" if healed else "warning",
+        layers=layers,
+        step=step,
+        message=f"The gradient of {quote(layers)} jumped to {factors[rows].max():.3g} times its "
+        f"usual norm at step {step}.{evidence.loss_note}",
+        remedy=_REMEDY,
+    )
+
+
+def _audible(evidence: Evidence) -> np.ndarray:
+    """The trained rows, without those whose gradient is only rounding noise, like a key bias."""
+    rms = evidence.rms(evidence.run.channel("gradient").max(axis=0))
+    modules = {id(module): module for module in evidence.siblings}
+    loudest = {key: rms[module].max() for key, module in modules.items()}
+    beside = np.array([loudest[id(module)] for module in evidence.siblings])
+    return evidence.trained & (evidence.matrices | (rms > 1e-5 * beside))
+
+
+def _upper(values: np.ndarray, quantile: float) -> np.ndarray:
+    """A quantile of each column's nonzero values; inf if it has too few to judge by."""
+    counts = np.count_nonzero(values, axis=0)
+    places = len(values) - counts + np.floor(quantile * (counts - 1)).astype(int)
+    found = np.take_along_axis(
+        np.sort(values, axis=0), np.clip(places, 0, len(values) - 1)[None], 0
+    )
+    return np.where(counts >= _FEWEST_STEPS, found[0], np.inf)
+
+
+def _usual(run: Trace, channel: str) -> np.ndarray:
+    """Each row's level while it was learning most: the upper quartile of its early steps."""
+    ages = run.steps - run.steps[0]
+    early = _upper(run.channel(channel)[ages <= _WINDOW], 0.75)
+    return np.where(np.isfinite(early), early, 0)
+
+
+def _jumps(
+    evidence: Evidence, steps: Trace, channel: str, floor: np.ndarray, quantile: float
+) -> np.ndarray:
+    """`[steps, rows]`: how many times its baseline each spike was, and 0 elsewhere."""
+    values, limit = steps.channel(channel), evidence.limits.spike_factor
+    factors = np.zeros(values.shape)
+    if len(values) <= _FEWEST_STEPS:
+        return factors
+    suspects = values > limit * np.maximum(_upper(values, 0.1), floor)
+    if suspects.any():
+        suspects &= _audible(evidence)
+    for place in np.flatnonzero(suspects[_FEWEST_STEPS:].any(axis=1)) + _FEWEST_STEPS:
+        rows = suspects[place]
+        jumps = values[place, rows] / _upper(
+            values[max(place - _WINDOW, 0) : place, rows], quantile
+        )
+        factors[place, rows] = np.where(jumps >= limit, jumps, 0)
+    return factors
+
+
+def _spike(
+    evidence: Evidence, steps: Trace, factors: np.ndarray, channel: str, remedy: str
+) -> Finding | None:
+    if not factors.any():
+        return None
+    worst = factors.max(axis=1)
+    # A spike's aftershocks may be larger than the spike.
+    place = int(np.flatnonzero(worst >= min(worst.max() / 2, evidence.limits.old_spike_factor))[0])
+    step, rows = int(steps.steps[place]), factors[place] > 0
+    layers = evidence.names(rows, factors[place])
+    others = [str(other) for other in steps.steps[worst > 0] if other != step]
+    absorbed = channel == "gradient" and _updates_unharmed(evidence.recent, step, rows)
+    return Finding(
+        kind="spike",
+        severity="info" if absorbed else "warning",
+        layers=layers,
+        step=step,
+        message=f"The {channel} of {quote(layers)} jumped to {worst[place]:.3g} times its recent "
+        f"norm at step {step}."
+        + (f" It also jumped at steps {quote(others)}." if others else "")
+        + (" The updates stayed level, so it did no harm." if absorbed else ""),
+        remedy=remedy,
+    )
+
+
+def _updates_unharmed(steps: Trace, step: int, rows: np.ndarray) -> bool:
+    """Whether updates neither jumped after a spike nor shrank, as Adam's do once it has seen one."""
+    steps = steps[steps.has(Mark.UPDATES) & ~steps.has(Mark.ACCUMULATING)]
+    sizes = np.linalg.norm(steps.channel("update")[:, rows].astype(float), axis=1)
+    before, after = sizes[steps.steps < step][-8:], sizes[steps.steps >= step][:_WINDOW]
+    if not len(before) or len(after) < _WINDOW:
+        return False
+    return bool(after.max() < 2 * before.max() and np.median(after[-8:]) > 0.6 * before.min())

@@ -1,0 +1,53 @@
+"""Every limit that the rules use."""
+
+from jaxgrad.measure.stats import EXPLODING_ABOVE, VANISHING_BELOW
+from jaxgrad.records.values import Record
+
+
+class Thresholds(Record):
+    """The limits behind flags, findings and advice. Pass changed ones to `report`.
+
+    Apart from the two flags, each is a ratio, a share or a number of steps.
+
+    >>> Thresholds(spike_factor=20.0).spike_factor
+    20.0
+    """
+
+    # The per-layer flags.
+    vanishing: float = VANISHING_BELOW  # mean_abs below this
+    exploding: float = EXPLODING_ABOVE  # max_abs above this
+
+    # The loss, as a share of the first loss.
+    converged_loss: float = 0.1  # below this, training has worked
+    stalled_progress: float = 0.1  # a smaller fall is no progress
+    loss_overshoot: float = 1.5  # above this, training has done harm
+
+    # Gradients through the depth of the model, and against the loss.
+    vanishing_span: float = 1e3  # from the strongest stage down to the first
+    exploding_span: float = 3e2  # from the weakest stage up to the first
+    depth_trend: float = 0.8  # the correlation of log gradient with depth
+    weak_sensitivity: float = 1e-3  # |gradient| |weight| / |loss|
+    strong_sensitivity: float = 2e3
+    exploding_growth: float = 1e2  # of the global norm over time
+    large_gain: float = 3.0  # weight RMS times the root of the fan-in
+    bottleneck_drop: float = 10.0  # from one stage to the next
+
+    spike_factor: float = 6.0  # over a layer's recent 90th percentile
+    old_spike_factor: float = 30.0  # for a spike that has left the ring
+
+    silent_steps: int = 8  # without a gradient since the start
+    silenced_steps: int = 64  # without a gradient after having had one
+    dead_share: float = 0.75  # of a layer's units
+    saturated_share: float = 0.6  # of an activation's entries
+
+    # Update norm over parameter norm, at its peak, for the median weight.
+    large_update: float = 0.2  # too large if the loss suffers
+    huge_update: float = 0.7  # too large unless the loss converges
+    small_update: float = 2e-4  # too small if the loss stalls
+    tiny_update: float = 1e-5  # too small unless the loss falls
+    timid_update: float = 1e-3  # below this, the advice is to raise the rate
+    settling_steps: int = 20  # before updates are called small
+    lost_share: float = 0.5  # of an update, rounded away
+
+    underflow_steps: float = 4.0  # gradient RMS, in float16's smallest step
+    overflow_streak: int = 24  # loss-scale overflows in a row

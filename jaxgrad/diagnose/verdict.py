@@ -1,0 +1,128 @@
+"""Runs the rules and puts causes before their symptoms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxgrad.diagnose import (
+    activation_rules,
+    nonfinite_rules,
+    precision_rules,
+    scale_rules,
+    silence_rules,
+    spike_rules,
+    update_rules,
+)
+from jaxgrad.diagnose.advice import advise
+from jaxgrad.diagnose.evidence import Evidence
+from jaxgrad.diagnose.flow import activation_flow, gradient_flow
+from jaxgrad.diagnose.thresholds import Thresholds
+from jaxgrad.records.snapshot import Snapshot
+from jaxgrad.records.verdicts import Finding, Health
+
+Rule = Callable[[Evidence], Finding | None]
+
+# Faults of the model as it was built. They come first, because they explain what happened later.
+_BUILT_IN: tuple[Rule, ...] = (
+    precision_rules.underflow,
+    scale_rules.exploding_by_depth,
+    scale_rules.exploding_against_loss,
+    scale_rules.oversized_weights,
+)
+# Things that happened at some step. The earliest is the cause; a tie goes to the first listed.
+_EVENTS: tuple[Rule, ...] = (
+    scale_rules.exploding_over_time,
+    spike_rules.gradient_spike,
+    spike_rules.old_spike,
+    update_rules.update_too_large,
+    spike_rules.update_spike,
+    nonfinite_rules.nonfinite,
+    nonfinite_rules.nonfinite_activations,
+    nonfinite_rules.rejected_steps,
+    nonfinite_rules.overflows,
+)
+# States that a run is in. An event can bring each about, and each can bring about those below it.
+_STATES: tuple[Rule, ...] = (
+    activation_rules.saturated_activations,
+    activation_rules.dead_activations,
+    silence_rules.dead_units,
+    silence_rules.no_gradient,
+    scale_rules.vanishing_by_depth,
+    scale_rules.vanishing_everywhere,
+    precision_rules.update_lost,
+    update_rules.update_too_small,
+)
+_NEED_NO_FINITE_STEP = {
+    nonfinite_rules.nonfinite,
+    nonfinite_rules.nonfinite_activations,
+    nonfinite_rules.rejected_steps,
+    nonfinite_rules.overflows,
+    activation_rules.saturated_activations,
+    activation_rules.dead_activations,
+}
+_SYMPTOMS = {
+    "underflow": {"dead_units", "no_gradient", "vanishing", "update_too_small"},
+    "exploding": {"vanishing", "spike"},
+    "update_too_large": {"vanishing", "spike"},
+    "dead_units": {"no_gradient", "vanishing", "update_too_small"},
+    "vanishing": {"update_too_small", "update_lost"},
+    "update_lost": {"update_too_small"},
+}
+
+
+def judged_fields(snapshot: Snapshot, limits: Thresholds) -> dict[str, Any]:
+    """The fields of a report that are verdicts."""
+    evidence = Evidence(snapshot, limits)
+    # Ratios of zeros and infinities are expected here, and compare as false.
+    with np.errstate(all="ignore"):
+        findings = _findings(evidence)
+        forward = activation_flow(evidence, "forward")
+        backward = gradient_flow(evidence) if _has_gradients(evidence) else None
+        flow = backward or activation_flow(evidence, "backward") or forward
+        advice = advise(evidence, findings)
+    blamed = (name for finding in findings if finding.severity != "info" for name in finding.layers)
+    return {
+        "findings": findings,
+        "health": _health(snapshot, findings),
+        "problematic_layers": tuple(dict.fromkeys(blamed)),
+        "flow": flow,
+        "forward_flow": forward,
+        "advice": advice,
+    }
+
+
+def _has_gradients(evidence: Evidence) -> bool:
+    stats = evidence.snapshot.stats
+    are_activations = stats is not None and stats.activity is not None
+    return bool(len(evidence.run) and evidence.trained.any() and not are_activations)
+
+
+def _findings(evidence: Evidence) -> tuple[Finding, ...]:
+    has_gradients = _has_gradients(evidence)
+
+    def apply(rules: tuple[Rule, ...]) -> list[Finding]:
+        results = (
+            rule(evidence) for rule in rules if has_gradients or rule in _NEED_NO_FINITE_STEP
+        )
+        return [finding for finding in results if finding is not None]
+
+    events = sorted(apply(_EVENTS), key=lambda f: np.inf if f.step is None else f.step)
+    ordered = [*apply(_BUILT_IN), *events, *apply(_STATES)]
+    kept: list[Finding] = []
+    explained: set[str] = set()
+    for finding in sorted(ordered, key=lambda finding: finding.severity == "info"):
+        # Two kinds of spike, or dead units seen from both sides, may name different layers.
+        repeats = any(f.kind == finding.kind and {*finding.layers} <= {*f.layers} for f in kept)
+        if finding.kind not in explained and not repeats:
+            kept.append(finding)
+            explained |= _SYMPTOMS.get(finding.kind, set())
+    return tuple(kept)
+
+
+def _health(snapshot: Snapshot, findings: tuple[Finding, ...]) -> Health:
+    severities = {finding.severity for finding in findings}
+    for severity in ("critical", "warning"):
+        if severity in severities:
+            return severity
+    return "healthy" if len(snapshot.recent) else "unknown"

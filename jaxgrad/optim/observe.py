@@ -1,0 +1,180 @@
+"""One step of the watcher: measures what it was shown and advances the log."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from jaxgrad.measure.batches import mapped_axes, widen
+from jaxgrad.measure.kernel import MOMENTS, combined_norm
+from jaxgrad.measure.layout import Layout
+from jaxgrad.measure.stats import TreeStats, measure_norms, measure_table
+from jaxgrad.optim import vitals
+from jaxgrad.optim.accumulation import Cycle, track_noise
+from jaxgrad.optim.incident import Reading, earliest_stage, track_incident
+from jaxgrad.optim.journal import CHANNELS, RING, SCALARS, UNUSED, Journal, Mark, write_step
+from jaxgrad.optim.probe_slots import activations_are_bad, store_probes
+from jaxgrad.optim.ring import CLIP_PERCENTILE, ring_percentile
+from jaxgrad.optim.state import Log, Options, user_roles
+
+Leaves = list[jax.Array]
+
+
+class Sight(NamedTuple):
+    """What one `update` call showed the watcher. Leaves are in the layout's order."""
+
+    grads: Leaves
+    updates: Leaves | None
+    params: Leaves | None
+    loss: jax.Array | None
+    loss_scale: jax.Array | None
+    probes: tuple[TreeStats, TreeStats] | None
+    cycle: Cycle | None
+
+
+@jax.jit(static_argnums=(0, 1))
+def observe(options: Options, layout: Layout, log: Log, sight: Sight) -> Log:
+    """The log after one more step."""
+    sight = lax.stop_gradient(sight)
+    step, age, dtype = log.watch_step, log.watch_step - log.watch_start, log.watch_clip.dtype
+    loss, scale = (_scalar(x, options, dtype) for x in (sight.loss, sight.loss_scale))
+    sight = sight._replace(loss=loss, loss_scale=scale)
+    ranks, frozen = user_roles(options, layout)
+
+    norms, reading = _measure(options, layout, log, sight)
+    trained = jnp.where(frozen[None], 0, norms)
+    global_norm = combined_norm(trained[0])
+    stage = _stage(sight, trained)
+
+    scalars = {"loss": loss, "global_norm": global_norm, "loss_scale": scale}
+    values = [jnp.zeros(1, dtype) if scalars[k] is None else scalars[k][None] for k in SCALARS]
+    labels = jnp.stack([step, _marks(sight, reading.taken_at == step), stage])
+    entry = Journal(labels, jnp.concatenate([*values, norms.ravel()]))
+    journal = write_step(log.watch_journal, entry, age, log.watch_incident.is_open)
+    clip = ring_percentile(
+        journal.step_values[RING, SCALARS.index("global_norm")],
+        journal.step_labels[RING, 0] != UNUSED,
+        CLIP_PERCENTILE,
+    )
+
+    before = Reading(reading.taken_at, reading.taken_table._replace(row_histograms=None))
+    noise, probes = log.watch_noise, log.watch_probes
+    if sight.cycle is not None and sight.cycle.total is not None:
+        noise = track_noise(
+            noise, sight.cycle, global_norm, lambda: _cycle_norm(options, layout, sight, dtype)
+        )
+    if sight.probes is not None:
+        probes = store_probes(probes, sight.probes, step, log.watch_incident.is_open)
+    return log._replace(
+        watch_step=optax.safe_increment(step),
+        watch_clip=clip,
+        watch_rows=log.watch_rows._replace(row_ranks=ranks, row_frozen=frozen),
+        watch_journal=journal,
+        watch_reading=reading,
+        watch_incident=track_incident(log.watch_incident, step, stage, scale is not None, before),
+        watch_vitals=_track_vitals(options, layout, log, sight, norms),
+        watch_noise=noise,
+        watch_probes=probes,
+    )
+
+
+def _scalar(value: jax.Array | None, options: Options, dtype: np.dtype) -> jax.Array | None:
+    """The mean of `value` over its entries and over the devices that it differs on."""
+    if value is None:
+        return None
+    mean = jnp.real(value).astype(dtype).mean()
+    axes = mapped_axes(mean, options.axis_name)
+    return lax.pmean(mean, axes) if axes else mean
+
+
+def _measure(options: Options, layout: Layout, log: Log, sight: Sight) -> tuple[jax.Array, Reading]:
+    """This step's `[CHANNELS, rows]` norms, and the latest full statistics."""
+    kept, dtype = log.watch_reading, log.watch_clip.dtype
+
+    def read() -> Reading:
+        histogram = kept.taken_table.row_histograms is not None
+        table = measure_table(sight.grads, layout, histogram, options.axis_name, sight.loss_scale)
+        return Reading(log.watch_step, table._replace(row_moments=table.row_moments.astype(dtype)))
+
+    # The full statistics include the gradient norms, so those need no pass of their own.
+    shown = (None if options.every == 1 else sight.grads, sight.updates, sight.params)
+    trees = {name: tree for name, tree in zip(CHANNELS, shown, strict=True) if tree is not None}
+    measured = measure_norms([*trees.values()], layout, options.axis_name) if trees else ()
+    norms = {name: norm.astype(dtype) for name, norm in zip(trees, measured, strict=True)}
+    if options.every == 1:
+        reading = read()
+        norms["gradient"] = reading.taken_table.norms
+    else:
+        if sight.loss_scale is not None:
+            norms["gradient"] /= sight.loss_scale
+        due = (log.watch_step - log.watch_start) % options.every == 0
+        reading = lax.cond(due | ~jnp.isfinite(norms["gradient"]).all(), read, lambda: kept)
+    absent = jnp.zeros(len(layout.names), dtype)
+    return jnp.stack([norms.get(name, absent) for name in CHANNELS]), reading
+
+
+def _stage(sight: Sight, norms: jax.Array) -> jax.Array:
+    bad = dict(zip(CHANNELS, ~jnp.isfinite(norms).all(axis=1), strict=True))
+    if sight.loss is not None:
+        bad["loss"] = ~jnp.isfinite(sight.loss)
+    if sight.probes is not None:
+        max_abs = sight.probes[0].table.row_moments[:, MOMENTS.index("max_abs")]
+        bad["activation"] = activations_are_bad(max_abs, bad.get("loss", bad["gradient"]))
+    return earliest_stage(bad)
+
+
+def _marks(sight: Sight, full: jax.Array) -> jax.Array:
+    shown = {
+        Mark.LOSS: sight.loss,
+        Mark.UPDATES: sight.updates,
+        Mark.PARAMS: sight.params,
+        Mark.LOSS_SCALE: sight.loss_scale,
+    }
+    marks = jnp.int32(sum(mark.value for mark, value in shown.items() if value is not None))
+    marks |= Mark.FLOAT16.value * any(grad.dtype == np.float16 for grad in sight.grads)
+    marks |= jnp.where(full, Mark.FULL.value, 0)
+    if sight.cycle is not None:
+        marks |= jnp.where(sight.cycle.emitted, 0, Mark.ACCUMULATING.value)
+    return marks
+
+
+def _track_vitals(
+    options: Options, layout: Layout, log: Log, sight: Sight, norms: jax.Array
+) -> vitals.Vitals:
+    tracked = vitals.track_norms(log.watch_vitals, log.watch_step, norms)
+
+    def sample() -> vitals.Vitals:
+        sampled = vitals.sample_idle_units(tracked, sight.grads, layout, options.axis_name)
+        if sight.updates is None or sight.params is None:
+            return sampled
+        return vitals.sample_lost_updates(
+            sampled, sight.updates, sight.params, norms[1], layout, options.axis_name
+        )
+
+    age, period = log.watch_step - log.watch_start, max(vitals.SAMPLE_PERIOD, options.every)
+    if sight.cycle is None:
+        return lax.cond(age % period == 0, sample, lambda: tracked)
+    # Only the last step of a cycle has an update to sample.
+    length = sight.cycle.earlier + 1
+    return lax.cond(sight.cycle.emitted & (age % period < length), sample, lambda: tracked)
+
+
+def _cycle_norm(options: Options, layout: Layout, sight: Sight, dtype: np.dtype) -> jax.Array:
+    """The norm of the mean gradient of the cycle that this step closes."""
+    assert sight.cycle is not None
+    earlier = sight.cycle.earlier
+
+    def add(total: jax.Array, grad: jax.Array) -> jax.Array:
+        total, grad = (x if jnp.iscomplexobj(x) else widen(x) for x in (total, grad))
+        weight = earlier.astype(total.dtype) if options.accumulates_mean else 1
+        return total * weight + grad.astype(total.dtype)
+
+    sums = list(map(add, sight.cycle.total, sight.grads))
+    norms = measure_norms([sums], layout, options.axis_name)[0].astype(dtype)
+    norm = combined_norm(jnp.where(user_roles(options, layout)[1], 0, norms))
+    return (
+        norm / (earlier + 1).astype(dtype) / (1 if sight.loss_scale is None else sight.loss_scale)
+    )

@@ -1,0 +1,127 @@
+"""The watcher's state. It is stored in checkpoints, so a change to it needs a new `VERSION`.
+
+Field names avoid those of optax's states, which `optax.tree.get` finds by name at any depth.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxgrad.measure.batches import AxisName
+from jaxgrad.measure.layout import Layout
+from jaxgrad.measure.names import list_choices, select
+from jaxgrad.measure.stats import blank_table
+from jaxgrad.optim.accumulation import NoiseAverages, blank_averages
+from jaxgrad.optim.incident import Incident, Reading, blank_incident
+from jaxgrad.optim.journal import UNUSED, Journal, blank_journal
+from jaxgrad.optim.probe_slots import ProbeSlots, blank_slots
+from jaxgrad.optim.text import to_bytes
+from jaxgrad.optim.vitals import Vitals, blank_vitals
+
+VERSION = 1
+LABEL_BYTES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `watch`, hashable."""
+
+    every: int
+    history: int
+    stacked: tuple[str, ...]
+    histogram: bool
+    order: tuple[str, ...] | None
+    frozen: tuple[str, ...]
+    name: str | None
+    axis_name: AxisName
+    probes: int
+    accumulates_mean: bool  # a wrapped `MultiSteps` keeps a mean, not a sum
+
+
+class Rows(NamedTuple):
+    """What the host must know about each row."""
+
+    row_names: jax.Array  # uint8: a JSON list
+    row_shapes: jax.Array  # int32[rows, most axes], padded with UNUSED
+    row_ranks: jax.Array  # int32[rows]: the place in `order`, or UNUSED
+    row_frozen: jax.Array  # bool[rows]: matched by `frozen`
+    row_held: jax.Array  # bool[rows]: the optimizer ignores its gradient
+
+
+class Log(NamedTuple):
+    """Everything that a watcher remembers."""
+
+    watch_version: jax.Array  # int32
+    watch_label: jax.Array  # uint8[LABEL_BYTES]: `name`, as JSON
+    watch_start: jax.Array  # int32: the step at which watching began
+    watch_step: jax.Array  # int32: the next step
+    watch_clip: jax.Array  # the recommended clip norm
+    watch_rows: Rows
+    watch_journal: Journal
+    watch_reading: Reading  # the latest full statistics
+    watch_incident: Incident
+    watch_vitals: Vitals
+    watch_noise: NoiseAverages
+    watch_probes: ProbeSlots | None
+
+
+class WatchState(NamedTuple):
+    """The state of `watch`. Attributes of the wrapped state, like `hyperparams`, show through."""
+
+    watch_log: Log
+    watched_state: optax.OptState | None  # None in a chain link
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.watched_state, name)
+
+
+def blank_log(options: Options, layout: Layout, dtype: Any, held: Sequence[bool]) -> Log:
+    """The log before the first step."""
+    # Orbax rejects arrays of size zero, so a tree with no leaves still gets a row.
+    rows = max(len(layout.names), 1)
+    shapes = layout.by_row([leaf.row_shape for leaf in layout.leaves]) or [()]
+    axes = max(1, *map(len, shapes))
+    padded = np.array([shape + (UNUSED,) * (axes - len(shape)) for shape in shapes], np.int32)
+    described = (to_bytes(layout.names), padded, *user_roles(options, layout), held or [False])
+
+    def reading(histogram: bool) -> Reading:
+        return Reading(jnp.int32(UNUSED), blank_table(rows, dtype, histogram=histogram))
+
+    return Log(
+        watch_version=jnp.int32(VERSION),
+        watch_label=jnp.array(to_bytes(options.name, LABEL_BYTES)),
+        watch_start=jnp.int32(0),
+        watch_step=jnp.int32(0),
+        watch_clip=jnp.full((), np.inf, dtype),
+        watch_rows=Rows(*(jnp.array(np.asarray(column)) for column in described)),
+        watch_journal=blank_journal(options.history, rows, dtype),
+        watch_reading=reading(options.histogram),
+        watch_incident=blank_incident(reading(False)),
+        watch_vitals=blank_vitals(rows, dtype),
+        watch_noise=blank_averages(dtype),
+        watch_probes=blank_slots(options.probes, dtype) if options.probes else None,
+    )
+
+
+def user_roles(options: Options, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place in `order`, and whether it is `frozen`."""
+    if not layout.names:
+        return np.full(1, UNUSED, np.int32), np.zeros(1, bool)
+    owners = layout.by_row([leaf.name for leaf in layout.leaves])
+    frozen = select(options.frozen, list(dict.fromkeys([*owners, *layout.names])), "frozen")
+    places = {name: place for place, name in enumerate(options.order or ())}
+    ranks = [places.get(owner, UNUSED) for owner in owners]
+    if options.order is not None and max(ranks) == UNUSED:
+        raise ValueError(
+            f"`order` names none of the watched leaves: it has {list_choices(options.order)}, and "
+            f"they are {list_choices(owners)}. Give `forward_order` the tree that `init` gets."
+        )
+    is_frozen = [bool({*names} & frozen) for names in zip(owners, layout.names, strict=True)]
+    return np.array(ranks, np.int32), np.array(is_frozen)
