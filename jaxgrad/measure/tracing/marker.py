@@ -1,0 +1,39 @@
+"""The primitive that a probe leaves in a traced program. It compiles to nothing."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxgrad.measure.activity import Bounds
+
+
+class Mark(NamedTuple):
+    """What a probe knows about its value."""
+
+    name: str
+    bounds: Bounds | None
+    unit_axis: int | None  # the last axis as the model sees it, wherever `vmap` has put it
+
+
+marker_p = Primitive("jaxgrad_probe")
+
+
+def _jvp(primals: Any, tangents: Any, *, mark: Mark) -> tuple[jax.Array, jax.Array]:
+    return marker_p.bind(*primals, mark=mark), tangents[0]
+
+
+def _batch(operands: Any, batch_axes: Any, *, mark: Mark) -> tuple[jax.Array, int]:
+    (batch_axis,) = batch_axes
+    if mark.unit_axis is not None and batch_axis is not None and batch_axis <= mark.unit_axis:
+        mark = mark._replace(unit_axis=mark.unit_axis + 1)
+    return marker_p.bind(*operands, mark=mark), batch_axis
+
+
+marker_p.def_impl(lambda x, *, mark: x)
+marker_p.def_abstract_eval(lambda x, *, mark: x)
+mlir.register_lowering(marker_p, lambda _, x, *, mark: [x])
+ad.primitive_jvps[marker_p] = _jvp
+ad.primitive_transposes[marker_p] = lambda cotangent, _, *, mark: [cotangent]
+batching.primitive_batchers[marker_p] = _batch

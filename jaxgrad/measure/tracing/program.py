@@ -1,0 +1,165 @@
+"""Traces a function of pytrees, and walks or evaluates the result."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from jaxgrad.measure.names import PyTree
+
+Body = Any  # a `Jaxpr` or a `ClosedJaxpr`; newer versions of JAX make them one class
+Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+
+# Primitives whose results are those of their one body, applied to their operands.
+PLAIN_CALLS = frozenset({"jit", "closed_call", "core_call", "call", "eval_jaxpr"})
+CUSTOM_DERIVATIVES = frozenset({"custom_jvp_call", "custom_vjp_call"})
+REMAT = "remat2"
+CALLS = PLAIN_CALLS | CUSTOM_DERIVATIVES | {REMAT}
+
+
+class Program(NamedTuple):
+    """A traced function of flat arrays."""
+
+    body: ClosedJaxpr
+    rebuild: Callable[[Sequence[Any]], PyTree]  # flat results -> what the function returned
+
+
+def trace(fn: Callable[..., PyTree], arrays: Sequence[Any]) -> Program:
+    """Traces `fn(*arrays)`. Its result may hold leaves that are not arrays."""
+    rebuilders = []
+
+    def flat(*arrays: Any) -> list[Any]:
+        leaves, treedef = jax.tree.flatten(fn(*arrays))
+        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
+        rebuilders.append(filler(leaves, treedef, places))
+        return [leaves[place] for place in places]
+
+    return Program(jax.make_jaxpr(flat)(*arrays), rebuilders[0])
+
+
+def trace_arrays(fn: Callable[..., PyTree], args: Sequence[PyTree]) -> tuple[Program, list[int]]:
+    """Traces `fn(*args)` in its arrays alone, so that flags and functions stay what they are.
+
+    Also gives the place of each traced input among the leaves of `args`.
+    """
+    traced: list[bool] = []
+    for arg in args:
+        own = [hasattr(leaf, "shape") and hasattr(leaf, "dtype") for leaf in jax.tree.leaves(arg)]
+        if not traced and not any(own):
+            # Parameters given as plain numbers. Elsewhere a number is a setting.
+            own = [isinstance(leaf, float) for leaf in jax.tree.leaves(arg)]
+        traced += own
+    leaves, treedef = jax.tree.flatten(tuple(args))
+    places = [place for place, is_traced in enumerate(traced) if is_traced]
+    fill = filler(leaves, treedef, places)
+    return trace(lambda *arrays: fn(*fill(arrays)), [leaves[place] for place in places]), places
+
+
+def filler(leaves: Sequence[Any], treedef: Any, places: Sequence[int]) -> Callable[..., PyTree]:
+    """A function that rebuilds the tree with other values at `places`."""
+    kept = {place: leaves[place] for place in set(range(len(leaves))).difference(places)}
+
+    def fill(values: Sequence[Any]) -> PyTree:
+        merged = kept | dict(zip(places, values, strict=True))
+        return treedef.unflatten(merged[place] for place in sorted(merged))
+
+    return fill
+
+
+def evaluate(
+    body: Body,
+    inputs: Sequence[Any],
+    step: Step,
+    constant: Callable[[Any, JaxprEqn | None], Any] = lambda value, _: value,
+) -> list[Any]:
+    """Runs `body` with `step(eqn, operands)` in place of each equation.
+
+    The values can be of any type. `constant(value, reader)` turns a constant into one.
+    """
+    jaxpr = open_jaxpr(body)
+    constants = dict(zip(jaxpr.constvars, getattr(body, "consts", ()), strict=True))
+    values = dict(zip(jaxpr.invars, inputs, strict=True))
+    last_reader: dict[int, JaxprEqn | None] = {
+        id(var): eqn for eqn in jaxpr.eqns for var in (*eqn.invars, *eqn.outvars)
+    }
+    last_reader |= dict.fromkeys(map(id, jaxpr.outvars))
+
+    def read(var: Any, reader: JaxprEqn | None) -> Any:
+        if isinstance(var, Literal):
+            return constant(var.val, reader)
+        return constant(constants[var], reader) if var in constants else values[var]
+
+    for eqn in jaxpr.eqns:
+        results = step(eqn, [read(var, eqn) for var in eqn.invars])
+        values.update(zip(eqn.outvars, results, strict=True))
+        # Run eagerly, a model's intermediates would otherwise all be held at once.
+        for var in (*eqn.invars, *eqn.outvars):
+            if last_reader[id(var)] is eqn and not isinstance(var, Literal):
+                values.pop(var, None)
+    return [read(var, None) for var in jaxpr.outvars]
+
+
+def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Applies `eqn` as it is."""
+    with context_of(eqn):
+        results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
+@contextlib.contextmanager
+def context_of(eqn: JaxprEqn) -> Iterator[None]:
+    """Restores the source line, name scope and mesh that `eqn` was traced under."""
+    scope = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    with source_info_util.user_context(eqn.source_info.traceback, name_stack=scope):  # noqa: SIM117
+        with eqn.ctx.manager:
+            yield
+
+
+def open_jaxpr(body: Body) -> Jaxpr:
+    """`body` without its constants."""
+    return body if isinstance(body, Jaxpr) else body.jaxpr
+
+
+def body_of(eqn: JaxprEqn) -> Body:
+    """The one body of a call, a scan or a `shard_map`."""
+    return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
+
+
+def all_equations(body: Body) -> Iterator[JaxprEqn]:
+    """The equations of `body` at any depth. A body that is called twice is visited once."""
+    pending, seen = [open_jaxpr(body)], set()
+    while pending:
+        for eqn in pending.pop().eqns:
+            yield eqn
+            inner = {id(jaxpr): jaxpr for jaxpr in jaxprs_in_params(eqn.params)}
+            pending += [jaxpr for key, jaxpr in inner.items() if key not in seen]
+            seen.update(inner)
+
+
+def scan_operands(eqn: JaxprEqn, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """Splits a scan's operands into constants, carry and scanned inputs."""
+
+    # The parameters that say this differ between versions of JAX; the ranks do not.
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        ranks = ([getattr(var.aval, "ndim", 0) for var in side] for side in (outer, inner))
+        return sum(a == b for a, b in zip(*ranks, strict=True))
+
+    body = open_jaxpr(body_of(eqn))
+    end = unstacked(eqn.invars, body.invars)
+    start = end - unstacked(eqn.outvars, body.outvars)
+    return operands[:start], operands[start:end], operands[end:]
+
+
+def scan_indices(eqn: JaxprEqn) -> range:
+    """The indices of a scan's inputs, in the order it visits them."""
+    return range(eqn.params["length"])[:: -1 if eqn.params["reverse"] else 1]
+
+
+def while_operands(eqn: JaxprEqn, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """Splits a while loop's operands into the test's constants, the body's, and the carry."""
+    start = eqn.params["cond_nconsts"]
+    end = start + eqn.params["body_nconsts"]
+    return operands[:start], operands[start:end], operands[end:]
