@@ -135,6 +135,7 @@ class Snapshot:
     step: int  # the next step
     recent: Trace  # the ring
     landmarks: Trace  # ever sparser steps since `start`; they may overlap the ring
+    history: int = 1  # the steps that the ring can hold
     stats: Stats | None = None
     vitals: Vitals | None = None
     noise: Noise | None = None

@@ -192,6 +192,7 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
         step=step,
         recent=_trace(log, RING, rows),
         landmarks=_trace(log, LANDMARKS, rows),
+        history=log.watch_journal.history,
         stats=_reading(log.watch_reading, rows),
         vitals=Vitals(step - 1, *running, idle_share, lost),  # pyright: ignore
         noise=_measured_noise(log.watch_noise),
