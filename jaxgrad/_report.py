@@ -11,10 +11,15 @@ from jaxgrad.records.snapshot import Snapshot
 from jaxgrad.records.summary import ReportRecord, measured_fields, report_from_json, report_to_json
 from jaxgrad.records.transfer import Index, take_snapshot
 from jaxgrad.records.values import to_plain
+from jaxgrad.view import text
+from jaxgrad.view.outline import report_outline
 
 
 class Report(ReportRecord):
     """One moment of a run: its statistics and the verdict on them, as frozen plain values."""
+
+    def __repr__(self) -> str:
+        return text.outline_text(report_outline(self, text.MAX_ROWS))
 
     def grouped(self, depth: int = 1) -> Self:
         """The same report with the leaves folded by the first `depth` parts of their names."""

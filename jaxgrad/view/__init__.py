@@ -1,0 +1,1 @@
+"""Records as text, HTML, plots, tables and logger entries. Optional libraries load on first use."""
