@@ -10,6 +10,7 @@ import jaxgrad
 from tests.helpers import feed, of_norms, vectors
 from tests.reference import assert_matches_numpy
 
+pytestmark = pytest.mark.usefixtures("one_device")
 approx = pytest.approx
 NAN, INF = float("nan"), float("inf")
 

@@ -123,6 +123,17 @@ class Evidence:
         return self.progress is not None and self.progress < self.limits.stalled_progress
 
     @property
+    def dying(self) -> bool:
+        """Whether the latest step was non-finite."""
+        return bool(self.snapshot.recent.stages[-1:].any())
+
+    @property
+    def blew_up(self) -> bool:
+        """Whether the global norm or the loss had run away by the last finite step."""
+        series = (self.run.global_norms.astype(float), np.abs(self.losses))
+        return any(len(s) and s[-1] > self.limits.exploding_growth * s[0] > 0 for s in series)
+
+    @property
     def loss_note(self) -> str:
         """A sentence on the loss, or nothing."""
         if self.loss_now is None or len(self.losses) < 2:

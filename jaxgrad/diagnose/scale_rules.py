@@ -129,8 +129,7 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
     growth *= 1 if evidence.progress is not None else 10
     opening = slice(max(min(len(norms) // 4, 8), 1))
     base = norms[opening].max()
-    dying = evidence.snapshot.recent.stages[-1] > 0
-    now = norms[-1] if dying and norms[-2] > 3 * base else norms[-3:].min()
+    now = norms[-1] if evidence.dying and norms[-2] > 3 * base else norms[-3:].min()
     if not now > growth * base > 0:
         return None
     gradients = run.channel("gradient").astype(float)

@@ -16,7 +16,6 @@ def update_too_large(evidence: Evidence) -> Finding | None:
         return None
     peaks = ratios * evidence.ratio_discount
     typical = np.median(peaks[judged])
-    dying = evidence.snapshot.recent.stages[-1] > 0
     overshot = evidence.progress is not None and (
         evidence.losses.max() - evidence.losses[0]
         > (limits.loss_overshoot - 1) * abs(evidence.losses[0])
@@ -25,14 +24,17 @@ def update_too_large(evidence: Evidence) -> Finding | None:
     # One layer with a rate of its own counts only when it is far out and the loss shows it.
     worst = peaks[judged].max()
     if not (
-        typical >= limits.huge_update
+        (
+            typical >= limits.huge_update
+            and (evidence.age >= limits.settling_steps or evidence.blew_up)
+        )
         or (suffers and (typical >= limits.large_update or worst >= 3 * limits.huge_update))
     ):
         return None
     rows = judged & (peaks >= min(limits.large_update, worst))
     return Finding(
         kind="update_too_large",
-        severity="critical" if dying else "info" if evidence.converged else "warning",
+        severity="critical" if evidence.dying else "info" if evidence.converged else "warning",
         layers=evidence.names(rows, peaks),
         step=_first_large_step(evidence, rows, steps),
         message=f"Single updates moved {rows.sum()} of {judged.sum()} weights by about "

@@ -109,6 +109,9 @@ def _findings(evidence: Evidence) -> tuple[Finding, ...]:
 
     events = sorted(apply(_EVENTS), key=lambda f: np.inf if f.step is None else f.step)
     ordered = [*apply(_BUILT_IN), *events, *apply(_STATES)]
+    if not (evidence.blew_up or any(finding.kind == "exploding" for finding in ordered)):
+        # Nothing built up to the NaN, so whatever else is wrong is not its cause.
+        ordered.sort(key=lambda f: (f.kind, f.severity) != ("nonfinite", "critical"))
     kept: list[Finding] = []
     explained: set[str] = set()
     for finding in sorted(ordered, key=lambda finding: finding.severity == "info"):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes
+from jax.sharding import NamedSharding, PartitionSpec, auto_axes
 
+from jaxgrad.measure.devices import AxisName, mapped_axes, mesh_of, possible_shards, replicate
 from jaxgrad.measure.layout import Layout
 
-AxisName = Hashable | Sequence[Hashable] | None
 Result = TypeVar("Result")
 
 # Up to this many entries, copying a leaf into a stack costs less than a kernel of its own.
@@ -52,25 +52,16 @@ def measure_rows(
     def run(leaves: Sequence[jax.Array]) -> Result:
         batches = _gather(leaves, layout, axis_name)
         order = np.argsort([row for batch in batches for row in batch.rows]).astype(np.int32)
-        return jax.tree.map(lambda column: column[order], measure(batches))
+        return replicate(jax.tree.map(lambda column: column[order], measure(batches)))
 
     mesh = mesh_of(leaves)
-    if mesh is None:
-        return run(leaves)
-    replicated = NamedSharding(mesh, PartitionSpec())
-    if mesh.explicit_axes:
+    if mesh is not None and mesh.explicit_axes:
+        replicated = NamedSharding(mesh, PartitionSpec())
         # Explicit axes refuse to stack unlike shardings; the compiler is free to.
         return cast(
             Result, auto_axes(run, axes=mesh.explicit_axes, out_sharding=replicated)(leaves)
         )
-    rows = run(leaves)
-    return jax.lax.with_sharding_constraint(rows, replicated) if mesh.auto_axes else rows
-
-
-def mesh_of(leaves: Sequence[jax.Array]) -> AbstractMesh | None:
-    """The mesh that the types of `leaves` name, if any."""
-    meshes = (jax.typeof(leaf).sharding.mesh for leaf in leaves)
-    return next((mesh for mesh in meshes if not mesh.empty), None)
+    return run(leaves)
 
 
 def widen(x: jax.Array) -> jax.Array:
@@ -85,15 +76,8 @@ def working_dtype(*dtypes: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
-def mapped_axes(x: jax.Array, axis_name: AxisName) -> tuple[Hashable, ...]:
-    """The `shard_map` and `pmap` axes along which `x` is a distinct shard."""
-    named = () if axis_name is None else axis_name
-    named = named if isinstance(named, tuple | list) else (named,)
-    return tuple(sorted({*jax.typeof(x).manual_axis_type.varying, *named}, key=str))
-
-
 def _gather(leaves: Sequence[jax.Array], layout: Layout, axis_name: AxisName) -> list[Batch]:
-    shards = _possible_shards(leaves)
+    shards = possible_shards(leaves)
     groups: dict[Hashable, list[int]] = {}
     for index, (x, leaf) in enumerate(zip(leaves, layout.leaves, strict=True)):
         small = x.size <= _SMALL_LEAF
@@ -114,12 +98,3 @@ def _gather(leaves: Sequence[jax.Array], layout: Layout, axis_name: AxisName) ->
         axes = mapped_axes(arrays[0], axis_name)
         batches.append(Batch(jax.lax.stop_gradient(arrays), rows, axes, shards, small))
     return sorted(batches, key=lambda batch: (working_dtype(batch.arrays[0].dtype), batch.small))
-
-
-def _possible_shards(leaves: Sequence[jax.Array]) -> int:
-    """A multiple of the number of parts that the compiler may split any one axis into."""
-    mesh = mesh_of(leaves) or jax.sharding.get_abstract_mesh()
-    if mesh.empty:
-        # A traced value need not carry its mesh, so any device may hold a part.
-        return jax.device_count()
-    return math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)

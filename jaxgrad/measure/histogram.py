@@ -1,5 +1,6 @@
 """Counts of magnitudes in fixed bins, so that they add up across leaves, steps and shards."""
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxgrad.measure.batches import Batch, widen
 from jaxgrad.measure.counts import WRAP, Counts, add_up
+from jaxgrad.measure.devices import replicate
 from jaxgrad.measure.kernel import magnitude_bits
 from jaxgrad.measure.sweep import concatenate_rows
 
@@ -30,18 +32,32 @@ def histograms(batches: Sequence[Batch], divisor: jax.Array | None = None) -> Co
     """`[rows, BINS]` counts of the finite nonzero entries of each row, over `divisor`."""
     parts = []
     for batch in batches:
-        counts = concatenate_rows([_count(x, divisor, batch.size) for x in batch.arrays])
+        counts = concatenate_rows(
+            [_count(x, divisor, batch.size, batch.shards) for x in batch.arrays]
+        )
         parts.append(lax.psum(counts, batch.axes) if batch.axes else counts)
     return concatenate_rows(parts)
 
 
-@jax.jit(static_argnums=2)
-def _count(x: jax.Array, divisor: jax.Array | None, size: int) -> Counts:
-    tally = jax.vmap(_tally)
-    bins = _bin_of(widen(x), divisor)
-    if size < WRAP or x.ndim < 3:
-        return add_up(tally(bins), (), size)
-    return add_up(jax.vmap(tally)(bins), (1,), size)
+@jax.jit(static_argnums=(2, 3))
+def _count(x: jax.Array, divisor: jax.Array | None, size: int, shards: int) -> Counts:
+    # A bin that could wrap is counted in parts, one per index of the row's first axis.
+    parts = x.shape[:2] if size >= WRAP and x.ndim > 2 else (len(x), 1)
+    slots = _bin_of(widen(x), divisor)
+    if math.prod(parts) > 1:
+        starts = (BINS + 1) * jnp.arange(math.prod(parts), dtype=np.int32)
+        slots += starts.reshape((*parts, *[1] * x.ndim)[: x.ndim])
+    elif shards == 1:
+        # Byte indices save scratch memory, but XLA's partitioner cannot pad them.
+        slots = slots.astype(np.uint8)
+    # `.at[].add` would widen them again, and under `vmap` it would gather a sharded leaf.
+    blank, ones = (
+        jnp.zeros(math.prod(parts) * (BINS + 1), np.uint32),
+        jnp.ones_like(slots, np.uint32),
+    )
+    axes = lax.ScatterDimensionNumbers((), (0,), (0,))
+    tallies = lax.scatter_add(blank, slots[..., None], ones, axes, mode="promise_in_bounds")
+    return add_up(replicate(tallies).reshape(*parts, BINS + 1)[..., :BINS], (1,), size)
 
 
 def _bin_of(x: jax.Array, divisor: jax.Array | None) -> jax.Array:
@@ -50,11 +66,4 @@ def _bin_of(x: jax.Array, divisor: jax.Array | None) -> jax.Array:
     octave = jnp.clip((magnitude - 1) >> 23, _MERGED_OCTAVES, 254) - _MERGED_OCTAVES
     for edge in _OVERFLOW_EDGES.view(np.int32).tolist():
         octave += (magnitude > edge).astype(np.int32)
-    return jnp.where(counted, octave, BINS).astype(np.uint8)
-
-
-def _tally(bins: jax.Array) -> jax.Array:
-    # `.at[].add` would first widen the indices, to four times the scratch memory.
-    axes = lax.ScatterDimensionNumbers((), (0,), (0,))
-    blank, ones = jnp.zeros(BINS + 1, np.uint32), jnp.ones(bins.shape, np.uint32)
-    return lax.scatter_add(blank, bins[..., None], ones, axes, mode="promise_in_bounds")[:BINS]
+    return jnp.where(counted, octave, BINS)

@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxgrad.measure.batches import Batch, working_dtype
 from jaxgrad.measure.counts import Counts
+from jaxgrad.measure.devices import measure_if
 from jaxgrad.measure.sweep import Terms, Totals, concatenate_rows, sweep
 
 MOMENTS = ("norm", "rms", "mean", "std", "mean_abs", "max_abs", "min", "max", "zero_fraction")
@@ -136,7 +137,8 @@ def _sweep_again(
         own_totals, own_knobs = jax.tree.map(operator.itemgetter(rows), (totals, knobs))
         again = functools.partial(sweep, _summary_terms, alike, *own_knobs)
         if jax.default_backend() == "cpu":
-            parts.append(lax.cond(inexact[rows].any(), again, lambda kept=own_totals: kept))
+            arrays, axes = [batch.arrays[0] for batch in alike], sum((b.axes for b in alike), ())
+            parts.append(measure_if(inexact[rows].any(), again, own_totals, arrays, axes))
         else:
             # A branch would make the host wait for the accelerator.
             parts.append(again())

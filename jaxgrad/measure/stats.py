@@ -9,8 +9,9 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgrad.measure.batches import AxisName, Batch, measure_rows
+from jaxgrad.measure.batches import Batch, measure_rows
 from jaxgrad.measure.counts import WRAP, Counts
+from jaxgrad.measure.devices import AxisName, hashable_axes
 from jaxgrad.measure.histogram import BINS, histograms
 from jaxgrad.measure.kernel import MOMENTS, TALLIES, combined_norm, norms, summarize
 from jaxgrad.measure.layout import Layout, flatten, require_rows
@@ -204,11 +205,6 @@ def measure_norms(
     return measure_rows(norms, leaves, layout.repeated(len(trees)), axis_name).reshape(
         len(trees), -1
     )
-
-
-def hashable_axes(axis_name: AxisName) -> AxisName:
-    """`axis_name` in a form that `jit` takes as a static argument."""
-    return tuple(axis_name) if isinstance(axis_name, list) else axis_name
 
 
 @jax.jit

@@ -22,6 +22,7 @@ from jax import lax
 
 from jaxgrad.measure.batches import Batch, widen
 from jaxgrad.measure.counts import Counts, add_up
+from jaxgrad.measure.devices import replicate
 
 # A longer run of float32 additions drifts by more than a few parts in a million.
 _LONGEST_BLOCK = 2048
@@ -61,7 +62,7 @@ def sweep(terms_of: TermsOf, batches: Sequence[Batch], *knobs: jax.Array) -> Tot
     for batch in batches:
         stop = start + len(batch.rows)
         own_knobs = [knob[start:stop] for knob in knobs]
-        totals.append(_sweep_batch(terms_of, batch, own_knobs))
+        totals.append(replicate(_sweep_batch(terms_of, batch, own_knobs)))
         start = stop
     return _across_devices(totals, [batch.axes for batch in batches])
 

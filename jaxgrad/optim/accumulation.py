@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxgrad.measure.devices import choose
 from jaxgrad.measure.noise import separate_noise
-from jaxgrad.optim.incident import choose
 
 # The noise scale grows as a model trains, so old cycles fade.
 _CYCLES_REMEMBERED = 256
@@ -47,12 +47,15 @@ def find_cycle(before: optax.OptState, after: optax.OptState) -> Cycle | None:
 
 
 def track_noise(
-    averages: NoiseAverages, cycle: Cycle, norm: jax.Array, mean_norm: Callable[[], jax.Array]
+    averages: NoiseAverages,
+    cycle: Cycle,
+    norm: jax.Array,
+    mean_norm: Callable[[jax.Array], jax.Array],
 ) -> NoiseAverages:
-    """Adds a microbatch of `norm`. At the end of a cycle, `mean_norm` measures their mean."""
+    """Adds a microbatch of `norm`. `mean_norm(closes)` measures their mean if the cycle ends."""
     squares = jnp.where(cycle.earlier == 0, 0, averages.cycle_squares) + norm * norm
     closes = cycle.emitted & (cycle.earlier > 0)
-    big = jnp.square(jax.lax.cond(closes, mean_norm, lambda: jnp.zeros_like(norm)))
+    big = jnp.square(mean_norm(closes))
     count = jnp.maximum(cycle.earlier + 1, 2).astype(norm.dtype)
     signal, noise = separate_noise(squares / count, big, count)
     sample = jnp.stack([signal, signal * signal, noise, count])

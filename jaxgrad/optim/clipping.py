@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxgrad.measure.batches import AxisName, working_dtype
+from jaxgrad.measure.batches import working_dtype
+from jaxgrad.measure.devices import AxisName, choose, hashable_axes, place_beside
 from jaxgrad.measure.kernel import combined_norm
 from jaxgrad.measure.layout import flatten
 from jaxgrad.measure.names import PyTree
-from jaxgrad.measure.stats import hashable_axes, measure_norms
-from jaxgrad.optim.incident import choose
+from jaxgrad.measure.stats import measure_norms
 from jaxgrad.optim.ring import CLIP_PERCENTILE, CLIP_WARM_UP, ring_percentile
-from jaxgrad.optim.watch import place_beside, require_count
+from jaxgrad.optim.watch import require_count
 
 _WARM_UP = 25
 _ZSCORE_DECAY, _ZSCORE_LIMIT = 0.97, 2.5

@@ -1,16 +1,15 @@
 """The first non-finite step, kept for good with the evidence from before it."""
 
 import enum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgrad.measure.devices import choose
 from jaxgrad.measure.stats import Table
 from jaxgrad.optim.journal import STAGES, UNUSED
-
-Tree = TypeVar("Tree")
 
 
 class Status(enum.IntEnum):
@@ -66,8 +65,3 @@ def track_incident(
         incident.incident_total + (stage > 0).astype(np.int32),
         choose(incident.is_open & (stage == 0), reading, incident.incident_before),
     )
-
-
-def choose(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
-    """`jnp.where` over two pytrees, in the dtypes of the second."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a.astype(b.dtype), b), if_true, if_false)

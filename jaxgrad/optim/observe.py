@@ -1,5 +1,6 @@
 """One step of the watcher: measures what it was shown and advances the log."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,8 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxgrad.measure.batches import mapped_axes, widen
+from jaxgrad.measure.batches import widen
+from jaxgrad.measure.devices import mapped_axes, measure_if, place_beside
 from jaxgrad.measure.kernel import MOMENTS, combined_norm
 from jaxgrad.measure.layout import Layout
 from jaxgrad.measure.stats import TreeStats, measure_norms, measure_table
@@ -63,15 +65,16 @@ def observe(options: Options, layout: Layout, log: Log, sight: Sight) -> Log:
     before = Reading(reading.taken_at, reading.taken_table._replace(row_histograms=None))
     noise, probes = log.watch_noise, log.watch_probes
     if sight.cycle is not None and sight.cycle.total is not None:
-        noise = track_noise(
-            noise, sight.cycle, global_norm, lambda: _cycle_norm(options, layout, sight, dtype)
-        )
+        mean_norm = functools.partial(_cycle_norm, options, layout, sight, dtype)
+        noise = track_noise(noise, sight.cycle, global_norm, mean_norm)
     if sight.probes is not None:
         probes = store_probes(probes, sight.probes, step, log.watch_incident.is_open)
-    return log._replace(
+    log = log._replace(
         watch_step=optax.safe_increment(step),
         watch_clip=clip,
-        watch_rows=log.watch_rows._replace(row_ranks=ranks, row_frozen=frozen),
+        watch_rows=log.watch_rows._replace(
+            row_ranks=jnp.array(ranks), row_frozen=jnp.array(frozen)
+        ),
         watch_journal=journal,
         watch_reading=reading,
         watch_incident=track_incident(log.watch_incident, step, stage, scale is not None, before),
@@ -79,6 +82,7 @@ def observe(options: Options, layout: Layout, log: Log, sight: Sight) -> Log:
         watch_noise=noise,
         watch_probes=probes,
     )
+    return place_beside(sight.grads, log)
 
 
 def _scalar(value: jax.Array | None, options: Options, dtype: np.dtype) -> jax.Array | None:
@@ -111,7 +115,8 @@ def _measure(options: Options, layout: Layout, log: Log, sight: Sight) -> tuple[
         if sight.loss_scale is not None:
             norms["gradient"] /= sight.loss_scale
         due = (log.watch_step - log.watch_start) % options.every == 0
-        reading = lax.cond(due | ~jnp.isfinite(norms["gradient"]).all(), read, lambda: kept)
+        due |= ~jnp.isfinite(norms["gradient"]).all()
+        reading = measure_if(due, read, kept, sight.grads, options.axis_name)
     absent = jnp.zeros(len(layout.names), dtype)
     return jnp.stack([norms.get(name, absent) for name in CHANNELS]), reading
 
@@ -155,26 +160,30 @@ def _track_vitals(
         )
 
     age, period = log.watch_step - log.watch_start, max(vitals.SAMPLE_PERIOD, options.every)
-    if sight.cycle is None:
-        return lax.cond(age % period == 0, sample, lambda: tracked)
-    # Only the last step of a cycle has an update to sample.
-    length = sight.cycle.earlier + 1
-    return lax.cond(sight.cycle.emitted & (age % period < length), sample, lambda: tracked)
+    due = age % period == 0
+    if sight.cycle is not None:
+        # Only the last step of a cycle has an update to sample.
+        due = sight.cycle.emitted & (age % period <= sight.cycle.earlier)
+    return measure_if(due, sample, tracked, sight.grads, options.axis_name)
 
 
-def _cycle_norm(options: Options, layout: Layout, sight: Sight, dtype: np.dtype) -> jax.Array:
-    """The norm of the mean gradient of the cycle that this step closes."""
+def _cycle_norm(
+    options: Options, layout: Layout, sight: Sight, dtype: np.dtype, closes: jax.Array
+) -> jax.Array:
+    """The norm of the mean gradient of the cycle, if this step `closes` it."""
     assert sight.cycle is not None
-    earlier = sight.cycle.earlier
+    _, earlier, totals = sight.cycle
 
     def add(total: jax.Array, grad: jax.Array) -> jax.Array:
         total, grad = (x if jnp.iscomplexobj(x) else widen(x) for x in (total, grad))
         weight = earlier.astype(total.dtype) if options.accumulates_mean else 1
         return total * weight + grad.astype(total.dtype)
 
-    sums = list(map(add, sight.cycle.total, sight.grads))
-    norms = measure_norms([sums], layout, options.axis_name)[0].astype(dtype)
-    norm = combined_norm(jnp.where(user_roles(options, layout)[1], 0, norms))
-    return (
-        norm / (earlier + 1).astype(dtype) / (1 if sight.loss_scale is None else sight.loss_scale)
-    )
+    def measure() -> jax.Array:
+        sums = list(map(add, totals, sight.grads))
+        norms = measure_norms([sums], layout, options.axis_name)[0].astype(dtype)
+        return combined_norm(jnp.where(user_roles(options, layout)[1], 0, norms))
+
+    norm = measure_if(closes, measure, jnp.zeros((), dtype), sight.grads, options.axis_name)
+    scale = 1 if sight.loss_scale is None else sight.loss_scale
+    return norm / (earlier + 1).astype(dtype) / scale

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgrad.measure.devices import choose
 from jaxgrad.measure.stats import TreeStats, blank_table
-from jaxgrad.optim.incident import Reading, choose
+from jaxgrad.optim.incident import Reading
 from jaxgrad.optim.journal import UNUSED
 from jaxgrad.optim.text import to_bytes
 

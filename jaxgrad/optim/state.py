@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxgrad.measure.batches import AxisName
+from jaxgrad.measure.devices import AxisName
 from jaxgrad.measure.layout import Layout
 from jaxgrad.measure.names import list_choices, select
 from jaxgrad.measure.stats import blank_table

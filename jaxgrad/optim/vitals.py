@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgrad.measure.batches import AxisName, Batch, measure_rows, widen
+from jaxgrad.measure.batches import Batch, measure_rows, widen
+from jaxgrad.measure.devices import AxisName, replicate
 from jaxgrad.measure.layout import Layout
 from jaxgrad.measure.stats import measure_norms
 from jaxgrad.optim.journal import UNUSED
@@ -93,7 +94,7 @@ def _unit_activity(batches: list[Batch]) -> jax.Array:
         inputs = tuple(range(1, batch.arrays[0].ndim - 1))
         sums = jnp.concatenate([jnp.abs(widen(x)).sum(inputs) for x in batch.arrays])
         units = np.arange(SAMPLED_UNITS, dtype=np.int32) * sums.shape[1] // SAMPLED_UNITS
-        sampled = sums[:, units].astype(np.float32)
+        sampled = replicate(sums[:, units].astype(np.float32))
         parts.append(lax.psum(sampled, batch.axes) if batch.axes else sampled)
     return jnp.concatenate(parts)
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import optax
-from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxgrad.measure.batches import AxisName, mesh_of, working_dtype
+from jaxgrad.measure.batches import working_dtype
+from jaxgrad.measure.devices import AxisName, hashable_axes, place_beside
 from jaxgrad.measure.layout import Layout, flatten, require_rows
 from jaxgrad.measure.names import Globs, PyTree, as_globs, list_choices
-from jaxgrad.measure.stats import hashable_axes
 from jaxgrad.optim.accumulation import find_cycle
 from jaxgrad.optim.held import held_rows
 from jaxgrad.optim.observe import Sight, observe
@@ -131,29 +130,6 @@ def require_count(option: str, value: Any) -> int:
     if isinstance(value, jax.Array):
         remedy = f"Under `optax.inject_hyperparams`, list {option!r} in `static_args`."
     raise ValueError(f"`{option}` must be a Python integer of at least 1, not {value!r}. {remedy}")
-
-
-def place_beside(leaves: Sequence[jax.Array], state: Any) -> Any:
-    """Replicates the unplaced arrays of `state` on the mesh of `leaves`.
-
-    A step returns them there, so starting anywhere else would compile it twice.
-    """
-    mesh = mesh_of(leaves)
-    if mesh is None or mesh.manual_axes:
-        return state
-    shardings = (getattr(leaf, "sharding", None) for leaf in leaves)
-    concrete = next((s.mesh for s in shardings if isinstance(s, NamedSharding)), None)
-    replicated = NamedSharding(mesh if concrete is None else concrete, PartitionSpec())
-
-    def place(x: Any) -> Any:
-        if not isinstance(x, jax.Array) or mesh_of([x]) is not None:
-            return x
-        if concrete is not None:
-            return jax.device_put(x, replicated)
-        constrain = jax.sharding.reshard if mesh.explicit_axes else jax.lax.with_sharding_constraint
-        return constrain(x, replicated)
-
-    return jax.tree.map(place, state)
 
 
 def _require_label(name: Any) -> str | None:

@@ -1,0 +1,161 @@
+"""The watcher inside and around optax's optimizers and wrappers."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxgrad
+from tests.helpers import feed, of_norms, vectors
+
+approx = pytest.approx
+NAN = float("nan")
+SGD = optax.sgd(1.0)
+OPTIMIZERS = [
+    name
+    for name, factory in vars(optax).items()
+    if inspect.isfunction(factory) and factory.__module__.endswith(".alias")
+]
+
+
+def bowl(params):
+    return sum(jnp.square(leaf - 2).sum() for leaf in jax.tree.leaves(params))
+
+
+def descend(tx, params, steps=3, pass_function=False):
+    def step(carry, _):
+        params, state = carry
+        value, grads = jax.value_and_grad(bowl)(getattr(params, "fast", params))
+        extras = {"grad": grads, "value_fn": bowl} if pass_function else {}
+        tx_with_extras = optax.with_extra_args_support(tx)
+        updates, state = tx_with_extras.update(grads, state, params, value=value, **extras)
+        return (optax.apply_updates(params, updates), state), value
+
+    return jax.jit(lambda p: jax.lax.scan(step, (p, tx.init(p)), length=steps))(params)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_every_optax_optimizer_runs_unchanged():
+    assert len(OPTIMIZERS) > 20
+    arguments = {"lbfgs": {}, "polyak_sgd": {}, "noisy_sgd": {"learning_rate": 0.1, "key": 0}}
+    built = {
+        name: getattr(optax, name)(**arguments.get(name, {"learning_rate": 0.1}))
+        for name in OPTIMIZERS
+    }
+    params = {"w": jnp.arange(6.0).reshape(2, 3)}
+    grads = jax.grad(bowl)(params)
+    extras = {"value": bowl(params), "grad": grads, "value_fn": bowl}
+    for name, plain in built.items():
+        watched, plain = jaxgrad.watch(plain), optax.with_extra_args_support(plain)
+        expected, _ = plain.update(grads, plain.init(params), params, **extras)
+        updates, state = watched.update(grads, watched.init(params), params, **extras)
+        np.testing.assert_array_equal(updates["w"], expected["w"], name)
+        found = jaxgrad.report(state).layers["w"].update_norm
+        assert found == approx(np.linalg.norm(expected["w"]), rel=1e-5), name
+
+
+def test_lbfgs_keeps_its_cached_value_and_gets_no_loss_scale():
+    tx, params = jaxgrad.watch(optax.lbfgs()), vectors(w=[0, 1])
+    (found, state), losses = descend(tx, params, pass_function=True)
+    assert found["w"].tolist() == approx([2, 2])
+    assert [step.loss for step in jaxgrad.report(state).history] == losses.tolist()
+    assert optax.value_and_grad_from_state(bowl)(found, state=state)[0] == approx(0, abs=1e-8)
+    extras = {"value": 1.0, "grad": params, "value_fn": bowl, "loss_scale": 2.0}
+    assert jax.eval_shape(lambda: tx.update(params, state, params, **extras))[0]["w"].shape == (2,)
+
+
+def test_lookahead_is_measured_on_its_fast_parameters():
+    params = optax.LookaheadParams.init_synced(vectors(w=[5, 6]))
+    (_, state), _ = descend(jaxgrad.watch(optax.lookahead(optax.sgd(0.1), 2, 0.5)), params, 1)
+    layer = jaxgrad.report(state).layers["w"]
+    assert (layer.norm, layer.update_norm, layer.param_norm) == approx((10, 1, 61**0.5))
+
+
+def test_schedule_free_finds_its_state_through_the_watcher():
+    plain = optax.contrib.schedule_free_sgd(0.1)
+    runs = [descend(tx, vectors(w=[5, 6]))[0] for tx in (plain, jaxgrad.watch(plain))]
+    expected, found = (optax.contrib.schedule_free_eval_params(s, p)["w"] for p, s in runs)
+    np.testing.assert_allclose(found, expected, 1e-6)
+
+
+def test_inject_hyperparams_inside_and_outside():
+    tx = jaxgrad.watch(optax.inject_hyperparams(optax.sgd)(learning_rate=1.0))
+    state = tx.init(*of_norms(1))
+    state.hyperparams["learning_rate"] = 0.1
+    assert jaxgrad.report(feed(tx, of_norms(5), state=state)).layers["w"].update_norm == approx(0.5)
+
+    tx = optax.inject_hyperparams(lambda rate: jaxgrad.watch(optax.sgd(rate)))(rate=0.2)
+    assert jaxgrad.report(feed(tx, of_norms(5))).layers["w"].update_norm == approx(1)
+    with pytest.raises(ValueError, match="static_args"):
+        optax.inject_hyperparams(lambda every: jaxgrad.watch(every=every))(every=2).init(
+            *of_norms(1)
+        )
+
+
+def test_multi_steps_inside_and_outside():
+    outside = jaxgrad.report(feed(jaxgrad.watch(optax.MultiSteps(SGD, 2)), of_norms(5, -5)))
+    assert [step.global_norm for step in outside.history] == approx([5, 5])
+    inside = jaxgrad.report(feed(optax.MultiSteps(jaxgrad.watch(SGD), 2), of_norms(5, -5)))
+    assert [step.global_norm for step in inside.history] == [0]
+    assert "microbatches are not seen" in inside.notes[0]
+
+
+def test_accumulation_with_every_reports_the_real_update():
+    tx = jaxgrad.watch(optax.MultiSteps(optax.sgd(0.1), 4), every=4)
+    report = jaxgrad.report(feed(tx, of_norms(*[5] * 41)))
+    assert (report.layers["w"].update_norm, report.health) == (approx(0.5), "healthy")
+
+
+def test_a_nan_that_stays_in_the_accumulator_is_explained():
+    report = jaxgrad.report(feed(jaxgrad.watch(optax.MultiSteps(SGD, 2)), of_norms(NAN, 1, 1, 1)))
+    assert "optimizer's state stays non-finite" in report.findings[0].message
+    assert report.health == "critical"
+
+
+def test_apply_if_finite_inside_and_outside():
+    gradients = of_norms(1, NAN, 1, 1)
+    outside = jaxgrad.report(feed(jaxgrad.watch(optax.apply_if_finite(SGD, 5)), gradients))
+    assert (outside.first_nonfinite.step, outside.health) == (1, "warning")
+    inside = jaxgrad.report(feed(optax.apply_if_finite(jaxgrad.watch(SGD), 5), gradients))
+    assert (inside.step, inside.nonfinite_steps, inside.health) == (3, 1, "warning")
+    assert "were not seen" in inside.findings[0].message
+
+
+def test_masks_and_partitions():
+    grads = [vectors(a=[3, 4], b=[12])]
+    masked = jaxgrad.report(feed(optax.masked(jaxgrad.watch(SGD), {"a": True, "b": False}), grads))
+    assert (list(masked.layers), "mask" in masked.notes[0]) == (["a"], True)
+
+    groups = {name: jaxgrad.watch(SGD, name=name) for name in ("x", "y", "unused")}
+    state = feed(optax.multi_transform(groups, {"a": "x", "b": "y"}), grads)
+    assert [jaxgrad.report(state, name=name).global_norm for name in "xy"] == approx([5, 12])
+    assert jaxgrad.report(state, name="unused").health == "unknown"
+
+
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_loss_scaler_that_copes_is_healthy_until_a_real_fault(every):
+    tx = jaxgrad.watch(optax.apply_if_finite(optax.sgd(1e-6), 10), every=every)
+    tx = tx._replace(update=jax.jit(tx.update))
+    params, scale = vectors(w=[1, 1]), 2.0**18
+    state = tx.init(params)
+    for step in range(60):
+        grads = {"w": (jnp.array([3.0, 4.0]) * scale).astype(jnp.float16).astype(jnp.float32)}
+        _, state = tx.update(grads, state, params, value=1 / (step + 1), loss_scale=scale)
+        overflowed = not jnp.isfinite(grads["w"]).all()
+        scale = scale / 2 if overflowed else scale * 2 if step % 20 == 19 else scale
+        assert jaxgrad.report(state).health == "healthy", step
+    assert jaxgrad.report(state).nonfinite_steps == 7
+    _, state = tx.update(*of_norms(NAN), state, params, value=NAN, loss_scale=scale)
+    report = jaxgrad.report(state)
+    assert (report.first_nonfinite.step, report.health != "healthy") == (60, True)
+
+
+def test_an_overflow_that_reaches_the_parameters_is_a_fault():
+    tx = jaxgrad.watch(SGD)
+    state = feed(tx, of_norms(1, np.inf), loss_scale=[8.0, 8.0])
+    state = feed(tx, of_norms(NAN), vectors(w=[np.inf, 1]), state, loss_scale=[4.0])
+    report = jaxgrad.report(state)
+    assert (report.health, report.findings[0].step) == ("critical", 1)
