@@ -1,0 +1,140 @@
+"""What a run file holds, and the snapshot of any moment in it."""
+
+import bisect
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrad.optim.journal import is_landmark
+from jaxgrad.records.run.fields import Fields, rebuild
+from jaxgrad.records.snapshot import Leaves, Snapshot, Trace
+
+
+class Call(NamedTuple):
+    """One record call, with every field as it then stood."""
+
+    fields: Fields
+    first_step: int
+    nonfinite_before: int
+    metrics: dict[str, float]
+
+    @property
+    def step(self) -> int:
+        """The latest step that the call saw."""
+        return self.fields["step"] - 1
+
+
+class Rollback(NamedTuple):
+    """A return to an earlier checkpoint."""
+
+    reached: int  # the last step before it
+    resumed: int  # the first step that was superseded
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Archive:
+    """The steps and record calls that no rollback has superseded."""
+
+    trace: Trace
+    owners: list[Call]  # for each step, the call that wrote it
+    calls: list[Call]
+    rollbacks: tuple[Rollback, ...]
+
+    @property
+    def gaps(self) -> tuple[range, ...]:
+        """The steps that were watched but never recorded."""
+        if not len(self.trace):
+            return ()
+        steps = np.append(self.owners[0].fields["start"] - 1, self.trace.steps)
+        return tuple(range(steps[p] + 1, steps[p + 1]) for p in np.flatnonzero(np.diff(steps) > 1))
+
+    @property
+    def metrics(self) -> dict[str, dict[int, float]]:
+        """Each of the user's scalars, by step."""
+        found: dict[str, dict[int, float]] = {}
+        for call in self.calls:
+            for name, value in call.metrics.items() if call.step <= self.last_step else ():
+                found.setdefault(name, {})[call.step] = value
+        return found
+
+    @property
+    def last_step(self) -> int:
+        """-1 if there is none."""
+        return int(self.trace.steps[-1]) if len(self.trace) else -1
+
+    def between(self, first: int, last: int) -> Trace:
+        """The recorded steps from `first` to `last`, both included."""
+        # With bounds of another dtype, NumPy would convert every step on each search.
+        bounds = np.array([first, last + 1], self.trace.steps.dtype)
+        return self.trace[slice(*np.searchsorted(self.trace.steps, bounds))]
+
+    def latest(self) -> Snapshot:
+        """The last moment."""
+        if len(self.trace):
+            return self.snapshot(self.last_step)
+        if self.calls and self.calls[-1].first_step > self.calls[-1].step:
+            return rebuild(self.calls[-1].fields, self.trace)
+        # Nothing was recorded, or the writer was killed before its first step.
+        return Snapshot(Leaves((), (), (), (), ()), 0, 0, self.trace, self.trace)
+
+    def snapshot(self, step: int, shortest_ring: int = 1) -> Snapshot:
+        """The watcher right after `step`, as far as the file knows it."""
+        if not 0 <= step <= self.last_step:
+            raise self._not_recorded(step)
+        place = bisect.bisect_right(self.calls, step, key=lambda call: call.step)
+        earlier = self.calls[place - 1] if place else None
+        call = self.owners[bisect.bisect_left(self.trace.steps, step)]  # pyright: ignore
+        call = earlier if earlier and earlier.step == step else call
+        seen = rebuild(call.fields, self.trace[:0])
+
+        first = max(step + 1 - max(seen.history, shortest_ring), seen.start)
+        # The steps that led up to the first NaN are known even inside a gap.
+        lead_up = [seen.incident.lead_up] if seen.incident else []
+        ring = Trace.join([*lead_up, self.between(first, step)])
+        ring = ring[(first <= ring.steps) & (ring.steps <= step)]
+        if step not in ring.steps:
+            raise self._not_recorded(step)
+        landmarks = self._landmarks(seen, step)
+        seen = dataclasses.replace(seen, step=step + 1, recent=ring, landmarks=landmarks)
+        return seen if call.step == step else self._rewind(seen, call, earlier)
+
+    def _landmarks(self, seen: Snapshot, step: int) -> Trace:
+        ages = np.unique(np.outer(2 ** np.arange(30), np.arange(4)))
+        steps = seen.start + ages[is_landmark(ages) & (ages <= step - seen.start)]
+        missed = seen.landmarks[seen.landmarks.steps <= step]
+        return Trace.join([missed, *(self.between(landmark, landmark) for landmark in steps)])
+
+    def _rewind(self, seen: Snapshot, call: Call, earlier: Call | None) -> Snapshot:
+        """Takes out of `seen` what `call` learned after its step."""
+        step, incident = seen.step - 1, seen.incident
+        before = None
+        if earlier and earlier.fields["start"] == seen.start:
+            before = rebuild(earlier.fields, self.trace[:0])
+        readings = (seen.stats, incident and incident.stats_before, before and before.stats)
+        taken = {s.step: s for s in readings if s and s.step is not None and s.step <= step}
+        if step >= call.first_step:
+            counted, since = call.nonfinite_before, self.between(call.first_step, step)
+        else:
+            counted, since = before.nonfinite_steps if before else 0, seen.recent
+            since = since[since.steps >= (before.step if before else 0)]
+        return dataclasses.replace(
+            seen,
+            stats=taken[max(taken)] if taken else None,
+            vitals=before and before.vitals,
+            noise=before and before.noise,
+            activations=before and before.activations,
+            incident=incident if incident and incident.step <= step else None,
+            nonfinite_steps=counted + int(np.count_nonzero(since.stages)),
+            rejected_steps=before.rejected_steps if before else 0,
+        )
+
+    def _not_recorded(self, step: int) -> ValueError:
+        if not len(self.trace):
+            return ValueError(f"Step {step} was not recorded: this run holds no step.")
+        steps = self.trace.steps
+        nearest = steps[np.abs(steps.astype(float) - step).argmin()]
+        return ValueError(
+            f"Step {step} was not recorded. This run has {len(steps)} steps from {steps[0]} to "
+            f"{steps[-1]}, counted from 0; the nearest is {nearest}."
+        )

@@ -1,0 +1,43 @@
+"""NumPy arrays inside JSON."""
+
+import math
+import zlib
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+MAX_BYTES = 2**28  # of a line, and of an unpacked array
+
+Dtype = Literal["bool", "int32", "uint32", "int64", "float32", "float64"]
+
+
+class Packed(msgspec.Struct, frozen=True, gc=False):
+    """An array as a zlib stream of little-endian bytes, whose checksum shows any damage."""
+
+    dtype: Dtype
+    shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+    data: bytes
+
+    def unpack(self) -> np.ndarray:
+        """The array. Raises `ValueError` if it is damaged or too large."""
+        dtype = np.dtype(self.dtype).newbyteorder("<")
+        size = math.prod(self.shape) * dtype.itemsize
+        if size > MAX_BYTES:
+            raise ValueError(f"an array is larger than the limit of {MAX_BYTES >> 20} MiB")
+        stream = zlib.decompressobj()
+        try:
+            data = stream.decompress(self.data, size + 1)
+        except zlib.error as error:
+            raise ValueError(f"an array is corrupt: {error}") from None
+        if len(data) != size or not stream.eof:
+            raise ValueError(f"an array does not hold the {size} bytes that its shape needs")
+        return np.frombuffer(data, dtype).reshape(self.shape)
+
+
+def pack(array: np.ndarray) -> Packed:
+    """The inverse of `Packed.unpack`."""
+    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    # Measured floats hardly compress, and trying would be most of the cost of recording.
+    is_noise = array.dtype.kind == "f" and np.count_nonzero(array) > 0.7 * array.size
+    return Packed(array.dtype.name, array.shape, zlib.compress(data, 0 if is_noise else 1))  # pyright: ignore
