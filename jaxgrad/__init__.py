@@ -1,6 +1,8 @@
 """Gradient diagnostics for JAX: what went wrong, in which layer, at which step, and what to do."""
 
+from jaxgrad._recorder import Recorder
 from jaxgrad._report import Report, report
+from jaxgrad._run import Run, load
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.measure.activations import activation_stats
 from jaxgrad.measure.histogram import HISTOGRAM_EDGES
@@ -16,6 +18,8 @@ from jaxgrad.optim.locate import recommended_clip
 from jaxgrad.optim.state import WatchState
 from jaxgrad.optim.watch import watch
 from jaxgrad.records.rows import ActivationRecord, LayerRecord, StepRecord
+from jaxgrad.records.run.episodes import Episode
+from jaxgrad.records.run.reader import RunFileError
 from jaxgrad.records.summary import NonFinite
 from jaxgrad.records.verdicts import Advice, Finding, Flow
 
@@ -23,6 +27,7 @@ __all__ = [
     "HISTOGRAM_EDGES",
     "ActivationRecord",
     "Advice",
+    "Episode",
     "Finding",
     "Flow",
     "LayerRecord",
@@ -31,7 +36,10 @@ __all__ = [
     "NonFinite",
     "Origin",
     "Probes",
+    "Recorder",
     "Report",
+    "Run",
+    "RunFileError",
     "StepRecord",
     "Thresholds",
     "TreeStats",
@@ -42,6 +50,7 @@ __all__ = [
     "detach",
     "find_nonfinite",
     "forward_order",
+    "load",
     "noise_scale",
     "probe",
     "probe_modules",

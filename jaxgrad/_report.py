@@ -1,7 +1,8 @@
 """`report` and `Report`: the front that joins records, diagnosis and views."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from jaxgrad._views import Views
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.diagnose.verdict import judged_fields
 from jaxgrad.measure.noise import NoiseScale
@@ -11,15 +12,19 @@ from jaxgrad.records.snapshot import Snapshot
 from jaxgrad.records.summary import ReportRecord, measured_fields, report_from_json, report_to_json
 from jaxgrad.records.transfer import Index, take_snapshot
 from jaxgrad.records.values import to_plain
-from jaxgrad.view import text
-from jaxgrad.view.outline import report_outline
+from jaxgrad.view import loggers, tables
+from jaxgrad.view.outline import Outline, report_outline
+from jaxgrad.view.subject import Subject
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-class Report(ReportRecord):
+class Report(ReportRecord, Views):
     """One moment of a run: its statistics and the verdict on them, as frozen plain values."""
 
     def __repr__(self) -> str:
-        return text.outline_text(report_outline(self, text.MAX_ROWS))
+        return self.to_text()
 
     def grouped(self, depth: int = 1) -> Self:
         """The same report with the leaves folded by the first `depth` parts of their names."""
@@ -37,6 +42,39 @@ class Report(ReportRecord):
     def from_json(cls, text: str | bytes) -> Self:
         """Reads what `to_json` wrote."""
         return report_from_json(cls, text)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row per layer, with its name in the column `layer`."""
+        return tables.layer_frame(self)
+
+    def scalars(self, *, layers: bool = True, prefix: str = "") -> dict[str, float]:
+        """A flat dict for any logger. What was not measured is left out.
+
+        Args:
+            layers: Whether to include values of single layers and activations.
+            prefix: Goes before every name.
+
+        >>> import jax.numpy as jnp, jaxgrad
+        >>> report(jaxgrad.tree_stats({"w": jnp.array([3.0, 4.0])})).scalars()["norm/w"]
+        5.0
+        """
+        return loggers.scalars(self, layers, prefix)
+
+    def to_tensorboard(self, writer: Any, *, layers: bool = True, prefix: str = "") -> None:
+        """Writes `scalars` and any histograms through a tensorboardX or PyTorch `SummaryWriter`."""
+        loggers.to_tensorboard(self, writer, layers, prefix)
+
+    def to_wandb(
+        self, run: Any, *, layers: bool = True, prefix: str = "", step: int | None = None
+    ) -> None:
+        """Logs `scalars` and any histograms to a wandb run, at `step` or else the latest step."""
+        loggers.to_wandb(self, run, layers, prefix, step)
+
+    def _outline(self, max_rows: int) -> Outline:
+        return report_outline(self, max_rows)
+
+    def _subject(self) -> Subject:
+        return Subject.of(self)
 
 
 def report(

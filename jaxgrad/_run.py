@@ -1,0 +1,141 @@
+"""`load` and `Run`: the front for a whole recorded run."""
+
+import dataclasses
+import functools
+import operator
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxgrad._report import Report, report_snapshot
+from jaxgrad._review import review
+from jaxgrad._views import Views
+from jaxgrad.diagnose.thresholds import Thresholds
+from jaxgrad.records.rows import StepRecord, step_records
+from jaxgrad.records.run.archive import Archive, Rollback
+from jaxgrad.records.run.episodes import Episode
+from jaxgrad.records.run.reader import RunFileError, read_run
+from jaxgrad.records.values import places_of
+from jaxgrad.records.verdicts import Health
+from jaxgrad.view import tables
+from jaxgrad.view.outline import Outline
+from jaxgrad.view.run_outline import most_serious, run_outline
+from jaxgrad.view.subject import Subject
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run(Views):
+    """Every recorded step of a run. It comes from `load` or from `Recorder.run`."""
+
+    def __init__(self, archive: Archive, thresholds: Thresholds | None = None) -> None:
+        self._archive, self._limits = archive, thresholds or Thresholds()
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    @functools.cached_property
+    def steps(self) -> tuple[StepRecord, ...]:
+        """The steps, oldest first, as in `Report.history`."""
+        return tuple(step_records(self._archive.trace, places_of(self._last.layers)))
+
+    @property
+    def metrics(self) -> dict[str, dict[int, float]]:
+        """Each scalar given to `record`, by step."""
+        return self._archive.metrics
+
+    @property
+    def gaps(self) -> tuple[range, ...]:
+        """The steps that were not recorded."""
+        return self._archive.gaps
+
+    @property
+    def rollbacks(self) -> tuple[Rollback, ...]:
+        """Each return to an earlier checkpoint. `load(path, attempt=n)` shows what it undid."""
+        return self._archive.rollbacks
+
+    @functools.cached_property
+    def episodes(self) -> tuple[Episode, ...]:
+        """The trouble along the whole run, oldest first, with what became of it."""
+        return review(self._archive, self._last.findings, self._limits)
+
+    @property
+    def health(self) -> Health:
+        """That of the last report, but "warning" if the loss never came back from a fault."""
+        unhealed = (episode.outcome == "unhealed" for episode in self.episodes)
+        return "warning" if self._last.health == "healthy" and any(unhealed) else self._last.health
+
+    def report(self, step: int | None = None, *, thresholds: Thresholds | None = None) -> Report:
+        """Diagnoses one moment, with the rules of the live report.
+
+        At a step where `record` was called, the two are equal. In between, norms and losses are
+        that step's own, and the other statistics are the latest from before it, or `None`.
+
+        Args:
+            step: Report as of right after this step, counted from 0 as in `steps`. By default,
+                the last.
+            thresholds: Replaces the limits that the rules use.
+        """
+        archive = self._archive
+        snapshot = archive.latest() if step is None else archive.snapshot(operator.index(step))
+        return report_snapshot(snapshot, thresholds or self._limits)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row per step and layer, with the loss, the global norm and the metrics of that step."""
+        return tables.step_frame(self._unreviewed())
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Writes the rows of `to_dataframe`. It does not need pandas."""
+        with Path(path).open("w", encoding="utf-8", newline="") as file:
+            tables.write_csv(self._unreviewed(), file)
+
+    @functools.cached_property
+    def _last(self) -> Report:
+        return self.report()
+
+    def _outline(self, max_rows: int) -> Outline:
+        return run_outline(self.health, self._unreviewed(), self.episodes, self._archive, max_rows)
+
+    def _subject(self) -> Subject:
+        events = tuple(episode.finding for episode in most_serious(self.episodes))
+        return dataclasses.replace(self._unreviewed(), events=events)
+
+    def _unreviewed(self) -> Subject:
+        """The subject without its events, which take a pass over the whole run to find."""
+        ranks = self._archive.latest().leaves.ranks
+        rows = sorted(range(len(self._last.layers)), key=lambda row: (ranks[row] < 0, ranks[row]))
+        return Subject(self._last, self._archive.trace, (), rows, self.metrics)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    attempt: int | None = None,
+    thresholds: Thresholds | None = None,
+) -> Run:
+    """Opens a file that `Recorder` wrote, or is still writing.
+
+    Args:
+        path: The run file.
+        attempt: Read the run as it stood before this rollback, counted from 0.
+        thresholds: Replaces the limits that the rules use, in every report and view of this run.
+
+    Raises:
+        RunFileError: The file is foreign, damaged or of a newer version. It is a `ValueError`.
+
+    >>> import tempfile, jax.numpy as jnp, jaxgrad
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     jaxgrad.Recorder(f"{folder}/run.jsonl").record(jaxgrad.tree_stats([jnp.ones(4)]))
+    ...     load(f"{folder}/run.jsonl").report(step=0).global_norm
+    2.0
+    """
+    with Path(path).open("rb") as file:
+        archive, end = read_run(file, str(path), attempt)
+    if not end:
+        raise RunFileError(f"{path} is empty. Give the path that `jaxgrad.Recorder` wrote to.")
+    if attempt is not None and attempt != len(archive.rollbacks):
+        raise ValueError(
+            f"{path} has no attempt {attempt!r}. Pass one from 0 to {len(archive.rollbacks)}."
+        )
+    return Run(archive, thresholds)

@@ -1,0 +1,117 @@
+"""Gradients and activations from the input of a model to its output."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+
+from jaxgrad.diagnose.depth import chains
+from jaxgrad.view.plots import parts
+from jaxgrad.view.subject import NothingToShow, Subject
+from jaxgrad.view.thinning import Band, merge, positive_range, spans
+
+_STAGES, _FRAMES, _LETTERS_ACROSS = 48, 120, 100
+_SHARES = {"dead units": "dead_unit_fraction", "saturated": "saturation_fraction"}
+
+
+def flow(subject: Subject) -> alt.LayerChart:
+    """Gradient RMS at each depth, at the step that a slider picks."""
+    trace, sizes = subject.trace, subject.sizes
+    stages, order = _stages(subject)
+    stages = merge(stages, _STAGES)
+    frames = spans(trace.steps, _FRAMES)
+    stops = [*(frame.first for frame in frames[1:]), frames[-1].stop]
+    rows, opening = [], frames[0].first
+    for frame, stop in zip(frames, stops, strict=True):
+        norms = trace.global_norms[frame.places]
+        place = frame.places.start + np.where(np.isfinite(norms), norms, -1).argmax()
+        squares, step = np.square(trace.channel("gradient")[place], dtype=float), trace.steps[place]
+        opening = int(step) if np.isfinite(trace.global_norms[place]) else opening
+        for depth, stage in enumerate(stages):
+            rms = float(np.sqrt(squares[stage.rows].sum() / sizes[stage.rows].sum()))
+            rows.append((frame.first, stop, step, depth, stage.label, rms or None))
+    limits = positive_range(np.array([row[-1] or 0 for row in rows]))
+
+    slider = alt.binding_range(min=frames[0].first, max=stops[-1] - 1, step=1, name="step ")
+    chosen = alt.param(name="chosen_step", value=opening, bind=slider)
+    types = dict.fromkeys(("first", "stop", "step", "place"), int)
+    data = parts.chart_of(rows, **types, stage=str, rms=float)
+    base = data.encode(
+        x=_depth_axis("stage", [stage.label for stage in stages]),
+        y=parts.log_axis("rms", "gradient RMS", limits),
+        tooltip=["stage:N", "step:Q", "rms:Q"],
+    )
+    start = base.transform_filter(f"datum.first == {frames[0].first}")
+    showing = "datum.first <= chosen_step && chosen_step < datum.stop"
+    caption = (
+        data.transform_filter(f"{showing} && datum.place == 0")
+        .transform_calculate(label="'step ' + datum.step")
+        .mark_text(align="right", dy=-8, color=parts.BLUE, fontSize=13)
+        .encode(x=alt.value(parts.WIDTH), y=alt.value(0), text="label:N")
+    )
+    chart = alt.layer(
+        start.mark_line(color=parts.GREY, strokeDash=[4, 3]),
+        base.transform_filter(showing).mark_line(color=parts.BLUE, point={"color": parts.BLUE}),
+        caption,
+    )
+    return parts.finish(
+        chart.add_params(chosen).properties(width=parts.WIDTH, height=240),
+        f"Gradient flow {order}",
+        f"A steady slope is a vanishing or exploding gradient. Dashed: step {rows[0][2]}.",
+    )
+
+
+def activations(subject: Subject) -> alt.VConcatChart:
+    """The RMS of each activation and of its gradient, above its dead and saturated shares."""
+    records = subject.report.activations
+    if not records:
+        raise NothingToShow(
+            "No activation was measured. Pass `activations=jaxgrad.activation_stats(tree)`, or the "
+            "probes from `jaxgrad.value_and_grad`."
+        )
+    levels, shares = [], []
+    for place, (name, record) in enumerate(records.items()):
+        signals = {"activation": record, "its gradient": record.gradient}
+        levels += [(place, name, line, s.rms or None) for line, s in signals.items() if s]
+        shares += [(place, name, line, getattr(record, field)) for line, field in _SHARES.items()]
+
+    def panel(rows: list[Any], x: Any, y: Any, colours: tuple[str, str], height: int) -> alt.Chart:
+        key = dict(zip(dict.fromkeys(row[2] for row in rows), colours, strict=False))
+        chart = parts.chart_of(rows, place=int, name=str, line=str, value=float)
+        lines = chart.mark_line(point=len(records) <= _STAGES).encode(
+            x=x, y=y, color=parts.legend("line", key), tooltip=["name:N", "line:N", "value:Q"]
+        )
+        return lines.properties(width=parts.WIDTH, height=height)
+
+    rms = parts.log_axis("value", "RMS", positive_range(np.array([r[3] or 0 for r in levels])))
+    share = alt.Y("value:Q", title="share").scale(domain=[0, 1]).axis(format="%")
+    chart = alt.vconcat(
+        panel(
+            levels,
+            _depth_axis("name", [*records], labels=False),
+            rms,
+            (parts.BLUE, parts.ORANGE),
+            190,
+        ),
+        panel(shares, _depth_axis("name", [*records]), share, (parts.GREY, parts.RED), 100),
+    )
+    return parts.finish(
+        chart.resolve_scale(color="independent"),
+        "Activations",
+        "A healthy signal keeps its level from one layer to the next.",
+    )
+
+
+def _depth_axis(field: str, names: list[str], **axis: Any) -> Any:
+    angle = 0 if max(map(len, names)) * len(names) <= _LETTERS_ACROSS else -90
+    return parts.name_axis(alt.X, field, labelAngle=angle, labelOverlap=True, ticks=False, **axis)
+
+
+def _stages(subject: Subject) -> tuple[list[Band], str]:
+    """The stages of the report's flow, or failing that every module, and how they are ordered."""
+    names, found = subject.names, subject.report.flow
+    modules = next(iter(chains(names, [0] * len(names))), None)
+    rows = dict(modules or [(name, [row]) for row, name in enumerate(names)])
+    if found is not None and rows.keys() >= set(found.stages):
+        return [Band(stage, rows[stage]) for stage in found.stages], "from input to output"
+    return [Band(*stage) for stage in rows.items()], "by name"

@@ -1,0 +1,89 @@
+"""What plots and exports look at: the same shape for a report's ring and for a whole run."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxgrad.measure.names import Globs, select
+from jaxgrad.optim.journal import STAGES, Mark
+from jaxgrad.records.rows import StepRecord
+from jaxgrad.records.snapshot import Trace
+from jaxgrad.records.summary import ReportRecord
+from jaxgrad.records.verdicts import Finding
+
+Steps = range | tuple[int, int] | None
+
+
+class NothingToShow(ValueError):
+    """The data that a view needs was not recorded."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Subject:
+    """Some steps, the report at their end, and the findings to mark on them."""
+
+    report: ReportRecord
+    trace: Trace
+    events: tuple[Finding, ...]
+    rows: list[int]  # those to show, from input to output where that is known
+    metrics: dict[str, dict[int, float]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, report: ReportRecord) -> "Subject":
+        """The ring of `report`."""
+        trace = _trace(report.history, len(report.layers))
+        return cls(report, trace, report.findings, list(range(len(report.layers))))
+
+    @property
+    def names(self) -> list[str]:
+        """Of every row, shown or not."""
+        return list(self.report.layers)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Of every row, and at least 1."""
+        return np.array([max(layer.size, 1) for layer in self.report.layers.as_list()])
+
+    def zoom(self, steps: Steps = None, layers: Globs = None) -> "Subject":
+        """Keeps `steps`, from its start up to but not including its stop, and `layers`."""
+        trace, rows, names = self.trace, self.rows, self.names
+        if not len(trace):
+            raise NothingToShow("There is no step to show. Take one, and report or record again.")
+        if steps is not None:
+            start, stop = (steps.start, steps.stop) if isinstance(steps, range) else steps
+            trace = trace[slice(*np.searchsorted(trace.steps, [start, stop]))]
+            if not len(trace):
+                raise NothingToShow(
+                    f"`steps={steps!r}` holds no recorded step. Choose some from "
+                    f"{self.trace.steps[0]} to {self.trace.steps[-1]}."
+                )
+        if layers:
+            chosen = select(layers, names, "layers")
+            rows = [row for row in rows if names[row] in chosen]
+        return dataclasses.replace(self, trace=trace, rows=rows)
+
+
+def update_ratios(trace: Trace) -> tuple[np.ndarray, np.ndarray]:
+    """`[steps, rows]` of update norm over parameter norm, and where that is defined."""
+    params = trace.channel("parameter")
+    defined = trace.has(Mark.UPDATES | Mark.PARAMS)[:, None] & (params != 0)
+    with np.errstate(all="ignore"):
+        return trace.channel("update") / params, defined
+
+
+def _trace(history: Sequence[StepRecord], rows: int) -> Trace:
+    norms, labels, values = np.zeros((len(history), 3, rows)), [], []
+    for place, record in enumerate(history):
+        for channel, known in enumerate((record.norms, record.update_norms, record.param_norms)):
+            norms[place, channel] = 0 if known is None else known.as_list()
+        marks = {
+            Mark.LOSS: record.loss is not None,
+            Mark.UPDATES: record.update_norms is not None,
+            Mark.PARAMS: record.param_norms is not None,
+            Mark.ACCUMULATING: record.accumulating,
+        }
+        bits = sum(mark for mark, holds in marks.items() if holds)
+        labels.append((record.step, bits, STAGES.index(record.nonfinite)))
+        values.append((record.loss or 0.0, record.global_norm, 0.0))
+    return Trace(*np.reshape(labels, (-1, 3)).T, *np.reshape(values, (-1, 3)).T, norms)  # pyright: ignore

@@ -1,0 +1,40 @@
+"""The layer-by-step heatmap in ASCII."""
+
+import math
+
+import numpy as np
+
+from jaxgrad.view.subject import Subject
+from jaxgrad.view.text import printable
+from jaxgrad.view.thinning import LEGENDS, UNDEFINED, Quantity, bands, peak_grid, positive_range
+
+_SHADES = ".:-=+*#%@"
+_ROWS, _COLUMNS = 24, 64
+
+
+def text_heatmap(subject: Subject, quantity: Quantity) -> str:
+    """A line per band of layers and a character per span of steps."""
+    grid = peak_grid(subject, quantity, _COLUMNS, bands(subject.names, subject.rows, _ROWS))
+    low, high = positive_range(grid.values)
+
+    def shade(value: float) -> str:
+        if not math.isfinite(value):
+            return "!"
+        if value in (0, UNDEFINED):
+            return " " if value else "0"
+        return _SHADES[round(math.log(value / low, high / low) * (len(_SHADES) - 1))]
+
+    first, last = grid.spans[0].first, grid.spans[-1].stop - 1
+    width = grid.spans[0].stop - first
+    places = [(span.first - first) // width for span in grid.spans]
+    cells = np.full((places[-1] + 1, len(grid.bands)), UNDEFINED)
+    cells[places] = grid.values
+    labels = [printable(band.label) for band in grid.bands]
+    margin = max(map(len, [*labels, "step"]))
+    lines = [
+        f"{label:<{margin}} |{''.join(map(shade, row))}|"
+        for label, row in zip(labels, cells.T.tolist(), strict=True)
+    ]
+    axis = f"{'step':<{margin}}  {first} " + str(last).rjust(len(cells) - len(f"{first} "))
+    key = f"Peak {LEGENDS[quantity]}: {low:.2g} {_SHADES} {high:.2g}, 0 zero, ! NaN or inf"
+    return "\n".join([key, *lines, axis])

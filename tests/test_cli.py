@@ -1,0 +1,96 @@
+"""The command line."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxgrad
+from jaxgrad.cli import main
+from tests.runs import SAMPLE, block_names, calm_norms, write_run
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return call
+
+
+def troubled(path, spike=1.0, loss_after=0.0):
+    norms, steps = calm_norms(900, 4), np.arange(900)
+    norms[300, 2] *= spike
+    write_run(path, block_names(2), norms, 1 + 4 * np.exp(-steps / 50) + loss_after * (steps > 300))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("spike", "loss_after", "status", "words"),
+    [
+        (1, 0, 0, "^HEALTHY at step 899[^\n]*\n$"),
+        (20, 0, 0, "^HEALTHY.*spike at step 300, passed.*block_1/dense_0/kernel"),
+        (20, 2, 1, "^WARNING.*spike at step 300, unhealed.*block_1/dense_0/kernel.*not come back"),
+        (np.nan, 0, 1, "^CRITICAL.*nonfinite at step 300.*block_1/dense_0/kernel"),
+    ],
+)
+def test_check_and_report_name_the_layer_and_step(cli, tmp_path, spike, loss_after, status, words):
+    path = troubled(tmp_path / "run.jsonl", spike, loss_after)
+    found, verdict, _ = cli("check", path)
+    assert found == status
+    assert re.search(words, verdict, re.DOTALL)
+    found, report, _ = cli("report", path)
+    assert (found, report[: len(verdict)]) == (0, verdict)
+
+
+def test_a_run_with_no_step_is_not_healthy(cli, tmp_path):
+    jaxgrad.Recorder(tmp_path / "run.jsonl")
+    assert cli("check", tmp_path / "run.jsonl")[:2] == (1, "UNKNOWN no step has been taken yet\n")
+
+
+@pytest.mark.parametrize("command", ["check", "report"])
+def test_what_cannot_be_read_exits_2_with_one_line(cli, tmp_path, command):
+    for path in (tmp_path / "missing.jsonl", tmp_path, __file__):
+        status, out, error = cli(command, path)
+        assert (status, out, error.count("\n")) == (2, "", 1)
+        assert str(path) in error
+
+
+def test_report_exports(cli, tmp_path):
+    page, table = tmp_path / "run.html", tmp_path / "run.csv"
+    _, out, _ = cli("report", SAMPLE, "--json", "--step", 9, "--html", page, "--csv", table)
+    assert jaxgrad.Report.from_json(out) == jaxgrad.load(SAMPLE).report(9)
+    assert "nonfinite at step 9" in page.read_text(encoding="utf-8")
+    assert len(table.read_text().splitlines()) == 1 + 12 * 2
+    assert re.search(r"layer_0/w \|.{9}!..\|", cli("report", SAMPLE, "--heatmap")[1])
+
+
+def test_an_export_never_replaces_the_run(cli, tmp_path):
+    path = troubled(tmp_path / "run.jsonl")
+    assert cli("report", path, "--html", path)[0] == 2
+    assert len(jaxgrad.load(path).steps) == 900
+
+
+_WITHOUT_EXTRAS = """
+import runpy, sys
+import jaxgrad
+extras = {"altair", "flax", "pandas", "tensorboardX", "vl_convert", "wandb"}
+assert not extras & set(sys.modules)
+sys.modules.update(dict.fromkeys(extras))
+runpy.run_module("jaxgrad", run_name="__main__")
+"""
+
+
+def test_the_demo_diagnoses_and_fixes_a_run_with_no_extra_installed(tmp_path):
+    command = [sys.executable, "-c", _WITHOUT_EXTRAS, "demo"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=True)
+    assert re.search("update_too_large at step 130.*\nHEALTHY", done.stdout, re.DOTALL)
+    assert "200/200" in done.stderr
+    sick, fixed = (jaxgrad.load(tmp_path / f"jaxgrad-demo/{n}.jsonl") for n in ("sick", "fixed"))
+    # Guessing among 128 bytes gives a loss of 4.85.
+    assert fixed.report().loss < 3.5 < 4.85 < sick.report().loss
+    page = (tmp_path / "jaxgrad-demo/sick.html").read_text(encoding="utf-8")
+    assert "update_too_large at step 130" in page
+    assert "pip install altair" in page

@@ -1,0 +1,214 @@
+"""Text, tables, plots and the page."""
+
+import csv
+import io
+import re
+import shutil
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+import vl_convert
+from playwright.sync_api import sync_playwright
+
+import jaxgrad
+from tests.runs import SIZE, block_names, calm_norms, write_run
+
+approx = pytest.approx
+ODD_NAMES = ["</script><img src=x onerror=alert(1)>", "=1+1", "3/4", 'a,"b"\n\x1b[2J', "é'${x}\\"]
+SPIKE_STEP, SPIKE_ROW = 1237, 613
+
+
+@pytest.fixture(scope="module")
+def large():
+    """1,000 leaves, with one spike in a leaf whose gradient is tiny."""
+    norms = calm_norms(1500, 1000)
+    norms[:, SPIKE_ROW] /= 1000
+    norms[SPIKE_STEP, SPIKE_ROW] = 0.1
+    norms[700] *= 3
+    return write_run(None, block_names(100, 10), norms)
+
+
+@pytest.fixture(scope="module")
+def odd():
+    """Names that are markup, formulas and dates; a gap at steps 128 to 255; a NaN at step 390."""
+    norms = calm_norms(400, len(ODD_NAMES))
+    norms[390:, 0] = np.nan
+    return write_run(None, ODD_NAMES, norms, metrics={"loss": 7.0, "lr": 0.5}, skip=[256])
+
+
+@pytest.fixture(scope="module")
+def single():
+    """One moment, with histograms and activations."""
+    grads = {"layer_0": np.float32([1e-9, 1e-9, 1, 1e5]), "layer_1": np.float32([0, 0, 0, 0])}
+    activations = jaxgrad.activation_stats({"h": np.float32([[0, 2], [0, 2]])})
+    return jaxgrad.report(jaxgrad.tree_stats(grads, histogram=True), activations=activations)
+
+
+def data_of(chart, column):
+    """The chart's first table that has `column`."""
+    tables = (pd.read_csv(io.StringIO(text)) for text in chart.to_dict()["datasets"].values())
+    return next(table for table in tables if column in table)
+
+
+def texts_of(markup):
+    parser, texts = HTMLParser(), []
+    parser.handle_data = texts.append
+    parser.feed(markup)
+    return texts
+
+
+def test_a_printed_report_of_1000_leaves_fits_a_screen_and_leads_with_the_verdict(large):
+    lines = str(large.report(SPIKE_STEP)).splitlines()
+    assert lines[0].startswith(f"WARNING at step {SPIKE_STEP}, ")
+    assert lines[2:4] == ["Findings", f"  1. [warning] spike at step {SPIKE_STEP}"]
+    assert any(re.fullmatch(r"block_61/dense_3/kernel +16 +0.1 +0.025 .*spike", x) for x in lines)
+    assert len(lines) < 55
+    assert max(map(len, lines)) <= 100
+
+
+def test_names_cannot_steer_a_terminal(odd):
+    for text in (str(odd), odd.text_heatmap()):
+        assert "\x1b" not in text
+        assert r'a,"b"\n\x1b[2J' in text
+
+
+def test_notebook_html_has_verdict_findings_then_layers_and_names_as_text(odd):
+    for shown in (odd, odd.report()):
+        texts = texts_of(shown._repr_html_())
+        order = [texts.index(t) for t in ("CRITICAL", "nonfinite at step 390", "Gradients")]
+        assert order == sorted(order)
+        assert set(ODD_NAMES) <= set(texts)
+
+
+def test_the_frame_is_tidy(odd):
+    frame, steps = odd.to_dataframe(), [*range(128), *range(256, 400)]
+    norms = frame.pivot(index="step", columns="layer", values="norm")
+    assert list(norms.index) == steps
+    np.testing.assert_array_equal(norms["3/4"], calm_norms(400, 5)[steps, 2])
+    np.testing.assert_allclose(frame["update_ratio"], frame["norm"] * 3e-3, 1e-6)
+    assert frame.dropna(subset="lr")["step"].unique().tolist() == [127, 383, 399]
+    assert (frame["loss"].iloc[0], frame["metrics/loss"].iloc[-1]) == (5, 7)
+    layers = odd.report(5).to_dataframe()
+    assert layers["layer"].tolist() == ODD_NAMES
+    np.testing.assert_array_equal(layers["norm"], calm_norms(400, 5)[5])
+
+
+def test_csv_keeps_names_as_text_and_tells_nan_from_unmeasured(odd, tmp_path):
+    odd.to_csv(tmp_path / "run.csv")
+    with (tmp_path / "run.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    marked = [f"'{name}" for name in ODD_NAMES[:3]]
+    assert [row["layer"] for row in rows[:5]] == [*marked, *ODD_NAMES[3:]]
+    assert (rows[-5]["norm"], rows[0]["lr"], rows[-1]["lr"]) == ("nan", "", "0.5")
+    np.testing.assert_array_equal(np.float32([r["norm"] for r in rows]), odd.to_dataframe()["norm"])
+
+
+def test_thinning_keeps_a_spike_with_its_layer_and_step(large):
+    cells = data_of(large.plot_heatmap("relative"), "band")
+    peak = cells.loc[cells["value"].idxmax()]
+    assert (peak["step"], peak["layer"]) == (SPIKE_STEP, "block_61/dense_3/kernel")
+    assert peak["value"] == approx(100, rel=0.05)
+    assert len(cells) < 10_000
+    curve = data_of(large.plot_norm(), "stretch")
+    peak = curve.loc[curve["value"].idxmax()]
+    expected = 3 * np.linalg.norm(np.delete(calm_norms(1500, 1000)[700], SPIKE_ROW))
+    assert (peak["step"], peak["value"]) == (700, approx(expected, rel=1e-4))
+    assert 700 in set(data_of(large.plot_flow(), "stage")["step"])
+    ratios = data_of(large.plot_updates(), "largest")
+    assert ratios["step"][ratios["largest"].idxmax()] == 700
+    assert "".join(large.text_heatmap("relative").splitlines()[1:]).count("@") == 1
+
+
+def test_zooming_in_shows_single_layers_and_steps(large):
+    cells = data_of(large.plot_heatmap(steps=(10, 14), layers="block_2/*"), "band")
+    shown = cells.pivot(index="step", columns="layer", values="value")
+    np.testing.assert_allclose(shown, calm_norms(1500, 1000)[10:14, 20:30] / SIZE**0.5, 1e-4)
+
+
+def test_gaps_and_nans_show(odd):
+    first_layer = odd.text_heatmap().splitlines()[1].split("|")[1]
+    assert re.fullmatch(r"[^ !]{19} {17}[^ !]+!+", first_layer)
+    assert data_of(odd.plot_norm(), "stretch")["stretch"].nunique() == 2
+    assert "Gaps:          steps 128 to 255." in str(odd)
+
+
+def test_histogram_and_activations_show_the_measured_shares(single):
+    formats = data_of(single.plot_histogram(), "lost").set_index("format")
+    assert formats["lost"]["float16"] == "50.00% underflow, 25.00% overflow"
+    tables = single.plot_activations().to_dict()["datasets"].values()
+    assert "0,h,dead units,0.5" in "".join(tables)
+
+
+def test_plots_render_without_a_browser(single):
+    svg = vl_convert.vegalite_to_svg(single.plot_heatmap().to_dict())
+    assert {"layer_0", "layer_1", "zero"} <= set(texts_of(svg))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda run: run.plot_histogram(), "histogram=True"),
+        (lambda run: run.plot_activations(), "activation_stats"),
+        (lambda run: run.plot_heatmap("size"), "Use one of .*'rms'"),
+        (
+            lambda run: run.plot_norm(steps=(130, 140)),
+            "no recorded step. Choose some from 0 to 399",
+        ),
+        (lambda run: run.text_heatmap(layers="nope"), "matches no leaf"),
+    ],
+)
+def test_misuse_names_cause_and_remedy(odd, misuse, message):
+    with pytest.raises(ValueError, match=message):
+        misuse(odd)
+
+
+def test_without_the_extras_the_install_command_is_named(odd, tmp_path, monkeypatch):
+    for module in [name for name in sys.modules if name.startswith("jaxgrad.view.plots")]:
+        monkeypatch.delitem(sys.modules, module)
+    for module in ("altair", "pandas"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match="pip install altair vl-convert-python"):
+        odd.plot_heatmap()
+    with pytest.raises(ImportError, match="pip install pandas"):
+        odd.to_dataframe()
+    odd.to_html(tmp_path / "page.html")
+    text = "".join(texts_of((tmp_path / "page.html").read_text(encoding="utf-8")))
+    assert odd.text_heatmap() in text
+    assert "pip install altair vl-convert-python" in text
+
+
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_page_draws_offline_with_no_error_and_its_slider_moves(odd, single, tmp_path):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=_OFFLINE
+        )
+        page, problems, requests = browser.new_page(offline=True), [], []
+        page.on("console", lambda message: message.type == "error" and problems.append(message))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        paths = [tmp_path / "single.html", tmp_path / "odd.html"]
+        for shown, path, plots in zip((single, odd), paths, (5, 6), strict=True):
+            shown.to_html(path)
+            page.goto(path.as_uri())
+            page.wait_for_selector("body[data-drawn]")
+            assert page.locator(".plot svg.marks").count() == plots
+        labels = page.locator(".plot svg text").all_text_contents()
+        assert {*ODD_NAMES[:3], ODD_NAMES[4], "nonfinite at 390"} <= set(labels)
+        assert page.locator("img").count() == 0
+        page.locator("input[type=range]").fill("300")
+        page.locator("svg text", has_text=re.compile("^step 30[0-3]$")).wait_for(timeout=5000)
+        assert (problems, requests) == ([], [path.as_uri() for path in paths])
