@@ -74,6 +74,12 @@ def test_a_nonfinite_unit_is_not_dead_and_kills_no_other(odd):
     assert measured(x).dead_unit_fraction == 15 / 64
 
 
+def test_accelerator_schedule_matches_numpy(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    x = noise((5, 9, 6)) * np.float32([[[0, 1, 1, 1, 1, 1e-9]]])
+    assert_activity(measured(x), x)
+
+
 def test_bounds_and_stacked_rows():
     gates = np.asarray(jax.nn.sigmoid(noise((3, *SHAPE)) * np.float32([[[0.01]], [[9]], [[9]]])))
     bounds = {"gate": (0, 1), "gate[2]": (-1, 1)}

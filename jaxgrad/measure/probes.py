@@ -118,13 +118,18 @@ def _differentiate(
         # Any other error comes up again.
         modest = Instrumenter(tap_constants=False)
         step = program.trace(functools.partial(both_passes, modest), leaves)
-    for eqn in program.all_equations(step.body):
-        # Derivative rules are traced only now, and their probes were not tapped.
-        if eqn.primitive is marker_p:
-            raise misplaced_probe(eqn.params["mark"].name, *CUSTOM_DERIVATIVE)
+    # Derivative rules are traced only now, so their probes have no row.
+    placed = set(map(id, _marks(traced.body)))
+    for mark in _marks(step.body):
+        if id(mark) not in placed:
+            raise misplaced_probe(mark.name, *CUSTOM_DERIVATIVE)
     results, gradients, *tables = step.rebuild(program.evaluate(step.body, leaves, program.bind))
     layout = _layout(rows)
     return traced.rebuild(results), gradients, Probes(*(TreeStats(t, layout) for t in tables))
+
+
+def _marks(body: program.Body) -> list[Mark]:
+    return [eqn.params["mark"] for eqn in program.all_equations(body) if eqn.primitive is marker_p]
 
 
 def _loss_in(result: Any, has_aux: bool) -> Any:

@@ -24,7 +24,7 @@ def _jvp(primals: Any, tangents: Any, *, mark: Mark) -> tuple[jax.Array, jax.Arr
     return marker_p.bind(*primals, mark=mark), tangents[0]
 
 
-def _batch(operands: Any, batch_axes: Any, *, mark: Mark) -> tuple[jax.Array, int]:
+def _batch(operands: Any, batch_axes: Any, *, mark: Mark) -> tuple[jax.Array, int | None]:
     (batch_axis,) = batch_axes
     if mark.unit_axis is not None and batch_axis is not None and batch_axis <= mark.unit_axis:
         mark = mark._replace(unit_axis=mark.unit_axis + 1)

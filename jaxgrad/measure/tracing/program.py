@@ -37,7 +37,14 @@ def trace(fn: Callable[..., PyTree], arrays: Sequence[Any]) -> Program:
         rebuilders.append(filler(leaves, treedef, places))
         return [leaves[place] for place in places]
 
-    return Program(jax.make_jaxpr(flat)(*arrays), rebuilders[0])
+    try:
+        return Program(jax.make_jaxpr(flat)(*arrays), rebuilders[0])
+    except jax.errors.ConcretizationTypeError as error:
+        error.add_note(
+            "jaxgrad traces the function as `jit` does, so Python cannot branch on an array's "
+            "value. Use `lax.cond` or `jnp.where`, or pass the setting as a Python value."
+        )
+        raise
 
 
 def trace_arrays(fn: Callable[..., PyTree], args: Sequence[PyTree]) -> tuple[Program, list[int]]:
