@@ -180,3 +180,13 @@ def test_an_old_spike_is_found_with_its_layer_and_whether_the_loss_came_back(spi
 def test_a_calm_run_has_no_episode():
     run = write_run(None, block_names(3), calm_norms(1000, 6))
     assert (run.episodes, run.health) == ((), "healthy")
+
+
+def test_a_lasting_fault_is_dated_to_where_it_began():
+    norms = calm_norms(600, 5)
+    norms[280:] *= np.float32([1e-8, 1e-6, 1e-4, 1e-2, 1])
+    run = write_run(None, block_names(5, 1), norms, losses=np.full(600, 2.0))
+    (episode,) = (e for e in run.episodes if e.finding.kind == "vanishing")
+    assert (episode.outcome, episode.finding.layers[0]) == ("ongoing", "block_0/dense_0/kernel")
+    # The rule takes the median of 16 steps.
+    assert 280 <= episode.finding.step < 296

@@ -105,7 +105,7 @@ def _facts(report: ReportRecord) -> dict[str, str]:
     if advice.noise_scale is not None or advice.accumulation_steps > 1:
         facts["Accumulation"] = f"{advice.accumulation_steps}. {advice.accumulation_evidence}"
     if advice.loss_scale is not None:
-        facts["Loss scale"] = f"{number(advice.loss_scale)}. {advice.loss_scale_evidence}"
+        facts["Loss scale"] = f"{advice.loss_scale:.10g}. {advice.loss_scale_evidence}"
     for flow in filter(None, (report.flow, report.forward_flow)):
         facts[f"{flow.direction.capitalize()} flow"] = _flow(flow)
     if report.notes:

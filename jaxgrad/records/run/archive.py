@@ -46,7 +46,7 @@ class Archive:
         """The steps that were watched but never recorded."""
         if not len(self.trace):
             return ()
-        steps = np.append(self.owners[0].fields["start"] - 1, self.trace.steps)
+        steps = np.concatenate([[self.owners[0].fields["start"] - 1], self.trace.steps])
         return tuple(range(steps[p] + 1, steps[p + 1]) for p in np.flatnonzero(np.diff(steps) > 1))
 
     @property

@@ -14,7 +14,7 @@ _ROWS, _COLUMNS, _ROW_HEIGHT = 48, 170, 13
 _STATES = {"zero": "#b8bcc4", "NaN or inf": parts.RED}
 _HOW_TO_READ = {
     "rms": "A dark band is a starved layer, and a bright column is a spike.",
-    "relative": "Each layer against its own usual level: trouble starts where the brown begins.",
+    "relative": "Each layer against its own usual level: brown is above it, and blue below.",
     "update_ratio": "From 0.001 to 0.01 is usual for a weight.",
 }
 
@@ -63,5 +63,5 @@ def _colour(quantity: Quantity, values: np.ndarray) -> Any:
         scale = alt.Scale(
             type="log", domain=[low, 1, high], range=colours, interpolate="lab", clamp=True
         )
-    key = alt.Legend(title=None, format=".3~g", values=parts.log_ticks(low, high))
+    key = alt.Legend(title=None, **parts.log_labels(low, high))
     return alt.Color("value:Q", scale=scale, legend=key)

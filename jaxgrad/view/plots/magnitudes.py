@@ -23,7 +23,7 @@ def histogram(subject: Subject) -> alt.VConcatChart:
     low, high = min(limits) / 4, max(limits) * 4
     x = alt.X("low:Q", title="magnitude of a gradient entry")
     x = x.scale(type="log", domain=[low, high], nice=False)
-    axis = {"format": ".0e", "values": parts.log_ticks(low, high)}
+    axis = parts.log_labels(low, high)
 
     bins = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
     bars = parts.chart_of(bins, low=float, high=float, entries=int).mark_rect(color=parts.BLUE)

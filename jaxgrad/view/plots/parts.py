@@ -49,18 +49,19 @@ def step_axis(subject: Subject, field: str = "step", margin: float = 0.5) -> alt
 def log_axis(field: str, title: str, limits: tuple[float, float]) -> alt.Y:
     """A vertical log axis with room around `limits`."""
     low, high = limits[0] / 1.3, limits[1] * 1.3
-    axis = alt.Axis(format=".3~g", values=log_ticks(low, high), labelOverlap=False)
+    axis = alt.Axis(**log_labels(low, high), labelOverlap=False)
     scale = alt.Scale(type="log", domain=[low, high], nice=False)
     return alt.Y(f"{field}:Q", title=title, scale=scale, axis=axis)
 
 
-def log_ticks(low: float, high: float) -> list[float]:
-    """A handful of round values from `low` to `high`."""
+def log_labels(low: float, high: float) -> dict[str, Any]:
+    """A handful of round values from `low` to `high`, and a format that suits them all."""
     powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
     digits = (1, 2, 5) if high / low < 300 else (1,)
     ticks = [float(f"{digit}e{power}") for power in powers for digit in digits]
     ticks = [tick for tick in ticks if low <= tick <= high]
-    return ticks[:: len(ticks) // 9 + 1]
+    plain = low > 1e-4 and high < 1e5
+    return {"values": ticks[:: len(ticks) // 9 + 1], "format": ".5~g" if plain else ".0e"}
 
 
 def name_axis(channel: Any, field: str, **axis: Any) -> Any:
