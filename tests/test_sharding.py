@@ -1,8 +1,6 @@
 """Sharded leaves give global values, and stay where they are."""
 
 import json
-import math
-import re
 import socket
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgrad
+from benchmarks.large import transfers
 from tests.helpers import vectors
 from tests.reference import assert_matches_numpy
 
@@ -33,7 +32,6 @@ LAYOUTS = {
     "bias": ((512,), P("model")),
     "scale": ((512,), P()),
 }
-COLLECTIVE = r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)\S*\("
 
 
 def host_tree():
@@ -51,12 +49,6 @@ def make_mesh(axis_type):
 
 def place(tree, mesh):
     return {k: jax.device_put(v, NamedSharding(mesh, LAYOUTS[k][1])) for k, v in tree.items()}
-
-
-def largest_transfer(compiled):
-    results = re.findall(COLLECTIVE, compiled.as_text())
-    shapes = [shape for result in results for shape in re.findall(r"\[([\d,]*)\]", result)]
-    return max(math.prod(map(int, filter(None, shape.split(",")))) for shape in shapes)
 
 
 def assert_rows_match(rows, tree):
@@ -87,7 +79,7 @@ def test_watched_step_on_a_mesh(axis_type):
         assert (layer.param_norm, 2 * layer.update_norm) == pytest.approx((layer.norm,) * 2, 1e-5)
         assert sum(layer.histogram) == layer.size
     smallest_large_leaf = 3 * 3 * 64 * 36
-    assert largest_transfer(step.lower(sharded, state).compile()) < smallest_large_leaf / 4
+    assert max(transfers(step.lower(sharded, state).compile())) < smallest_large_leaf / 4
 
 
 def test_eager_statistics_inside_an_explicit_mesh_context():

@@ -44,7 +44,7 @@ def naive_log(logits, labels):
 
 
 def rooted_relu(x):
-    return jnp.sqrt(x * (x > 0))
+    return jnp.sqrt((x + jnp.abs(x)) / 2)
 
 
 def jump_at(step, rate, factor):
@@ -117,7 +117,7 @@ FAULTY = {
     "all weights zero": fault("no_gradient", "mlp", gain=0.0),
     "both adapters zero": fault("no_gradient", "lora", down_gain=0.0),
     "negative biases": fault("dead_units", "mlp", bias=-3.0),
-    "mostly dead": fault("dead_units", "mlp", bias=-0.8, depth=2),
+    "mostly dead": fault("dead_units", "mlp", bias=(-5.0,) * 61 + (0.0,) * 3),
     "dead filters": fault("dead_units", "cnn", bias=-2.0),
     "adam at 1": fault("update_too_large", "mlp", optimizer=optax.adam(1.0)),
     "adam at 0.1": fault("update_too_large", "cnn", optimizer=optax.adam(0.1)),

@@ -27,7 +27,7 @@ class MLP(nn.Module):
     width: int = 64
     activation: Callable = nn.relu
     gain: float = 1.4
-    bias: float | None = 0.0
+    bias: float | tuple | None = 0.0
     dtype: type = jnp.float32
     param_dtype: type = jnp.float32
     cut_after: int | None = None
@@ -44,7 +44,7 @@ class MLP(nn.Module):
             param_dtype=self.param_dtype,
         )
         for index in range(self.depth):
-            x = dense(self.width, bias_init=nn.initializers.constant(self.bias))(x)
+            x = dense(self.width, bias_init=nn.initializers.constant(np.array(self.bias or 0)))(x)
             x = self.activation(jax.nn.standardize(x, axis=0) if self.batch_norm else x)
             x = nn.Dropout(self.dropout, deterministic=False)(x)
             x = jax.lax.stop_gradient(x) if index == self.cut_after else x

@@ -1,6 +1,7 @@
 """Trains one case under the default watcher."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import optax
 
 import jaxgrad
-from benchmarks.zoo.models import MLP, batches
+from benchmarks.zoo.models import MLP, VOCABULARY, Transformer, batches
 
 ADAM = optax.adam(3e-3)
+GLANCES = (1, 10, 30, 100, 200)
 
 
 def cross_entropy(logits, labels):
@@ -32,6 +34,10 @@ class Setup:
     steps: int = 300
     batch: int = 64
 
+    @property
+    def classes(self):
+        return VOCABULARY if isinstance(self.model, Transformer) else 10
+
     def but(self, **changes):
         """A copy with `changes` made to it or, where it has no such field, to its model."""
         own = {name: changes.pop(name) for name in list(changes) if name in vars(self)}
@@ -40,10 +46,11 @@ class Setup:
 
 class Outcome(NamedTuple):
     state: Any
+    earlier: dict  # the state after each number of steps in `GLANCES`
     test_loss: float  # plain cross-entropy on held-out data
 
 
-def train(setup, seed=0, watch=jaxgrad.watch, pass_loss=True):
+def train(setup, seed=0, watch=jaxgrad.watch):
     (inputs, labels), (test_inputs, test_labels) = batches(
         setup.model, setup.steps, setup.batch, seed
     )
@@ -59,22 +66,30 @@ def train(setup, seed=0, watch=jaxgrad.watch, pass_loss=True):
     def logits(params, inputs, key):
         return setup.model.apply({"params": params}, inputs, rngs=key).astype(jnp.float32)
 
-    def step(carry, batch):
-        (params, state), (inputs, labels, key) = carry, batch
+    def step(carry, inputs, labels, number):
+        (params, state), noise = carry, jax.random.fold_in(key, number)
         loss, grads = jax.value_and_grad(
-            lambda p: setup.loss(logits(p, inputs, key), labels) * setup.loss_factor * scale
+            lambda p: setup.loss(logits(p, inputs, noise), labels) * setup.loss_factor * scale
         )(params)
-        extras = {"value": loss / scale} if pass_loss else {}
+        extras = {"value": loss / scale}
         extras |= {"loss_scale": scale} if setup.loss_scale else {}
         updates, state = tx.update(grads, state, params, **extras)
-        return (optax.apply_updates(params, updates), state), None
+        return optax.apply_updates(params, updates), state
 
     @jax.jit
-    def run(inputs, labels):
+    def start():
         params = setup.model.init(key, inputs[0])["params"]
-        keys = jax.random.split(key, setup.steps)
-        (params, state), _ = jax.lax.scan(step, (params, tx.init(params)), (inputs, labels, keys))
-        return state, cross_entropy(logits(params, test_inputs, key), test_labels)
+        return params, tx.init(params)
 
-    state, test_loss = jax.device_get(run(inputs, labels))
-    return Outcome(state, float(test_loss))
+    @jax.jit
+    def run(carry, first, last, inputs, labels):
+        carry = jax.lax.fori_loop(first, last, lambda t, c: step(c, inputs[t], labels[t], t), carry)
+        return carry, cross_entropy(logits(carry[0], test_inputs, key), test_labels)
+
+    carry, states = start(), {}
+    for first, last in itertools.pairwise(
+        [0, *(s for s in GLANCES if s < setup.steps), setup.steps]
+    ):
+        carry, test_loss = run(carry, first, last, inputs, labels)
+        states[last] = jax.device_get(carry[1])
+    return Outcome(states.pop(setup.steps), states, float(test_loss))

@@ -63,7 +63,7 @@ def saturated_activations(evidence: Evidence) -> Finding | None:
 
 
 def _sums_to_one(stats: Stats) -> np.ndarray:
-    """Whether a row looks like a softmax: never negative, with a mean of one over a whole number."""
+    """Whether a row looks like a softmax: in [0, 1], with a mean of one over a whole number."""
     classes = 1 / stats["mean"].astype(float)
     whole = np.abs(classes / np.rint(classes) - 1) < 1e-5
     return whole & (classes > 1.5) & (stats["min"] >= 0) & (stats["max"] <= 1)

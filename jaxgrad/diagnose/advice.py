@@ -48,7 +48,7 @@ def _clip(snapshot: Snapshot) -> dict[str, Any]:
 def _accumulation(snapshot: Snapshot) -> dict[str, Any]:
     noise, scale, steps = snapshot.noise, None, 1
     if noise is None:
-        why = "No noise was measured: wrap `optax.MultiSteps`, or pass `noise=jaxgrad.noise_scale(...)`."
+        why = "No noise was measured: wrap `optax.MultiSteps`, or pass `noise=` to `report`."
     elif noise.microbatches is not None and noise.cycles < _FEWEST_CYCLES:
         why = f"It takes {_FEWEST_CYCLES} cycles of accumulation, and there were {noise.cycles}."
     elif noise.signal > 2 * noise.signal_error:
@@ -101,7 +101,7 @@ def _loss_scale(snapshot: Snapshot) -> dict[str, Any]:
         scale = 2.0 ** math.floor(math.log2(high / _HEADROOM / largest))
         lost = [counts[HISTOGRAM_EDGES[1:] * s <= low].sum() / counts.sum() for s in (1, scale)]
         why = (
-            f"In float16, {lost[0]:.2%} of the nonzero entries underflow unscaled and {lost[1]:.2%} "
-            f"at this scale, which keeps the largest {_HEADROOM} times below overflow."
+            f"In float16, {lost[0]:.2%} of the nonzero entries underflow unscaled and "
+            f"{lost[1]:.2%} at this scale, which leaves {_HEADROOM}-fold room below overflow."
         )
     return {"loss_scale": scale, "loss_scale_evidence": why}

@@ -9,12 +9,11 @@ import numpy as np
 from jaxgrad.diagnose.depth import Stage, chains, module_of
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.optim.journal import Mark
+from jaxgrad.optim.vitals import floored_ratio
 from jaxgrad.records.snapshot import Snapshot, Trace
 
 _PRESENT = 16  # steps
 _NAMES_QUOTED = 3
-# Weights that start smaller are meant to grow, so updates are compared with this instead.
-_ORDINARY_WEIGHT_RMS = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +58,20 @@ class Evidence:
     def matrices(self) -> np.ndarray:
         """The trained rows with two or more axes that are not just a vector in disguise."""
         shapes = self.snapshot.leaves.shapes
-        return self.trained & np.array([sum(n > 1 for n in shape) > 1 for shape in shapes])
+        wide = np.array([len(shape) - shape.count(1) > 1 for shape in shapes])
+        return self.trained & wide & ~self.biases
+
+    @cached_property
+    def biases(self) -> np.ndarray:
+        """The rows that are named like a bias. One for several attention heads has two axes."""
+        shapes, names = self.snapshot.leaves.shapes, self.snapshot.leaves.names
+        return np.array([_is_bias(name, shape) for name, shape in zip(names, shapes, strict=True)])
+
+    def own_bias(self, row: int) -> int | None:
+        """The bias that is added to the output of the weight in `row`, if that is clear."""
+        module = self.siblings[row]
+        others = [other for other in module if other != row]
+        return others[0] if len(module) == 2 and self.biases[others[0]] else None
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -142,9 +154,9 @@ class Evidence:
 
     @cached_property
     def update_ratios(self) -> np.ndarray:
-        """`[applied steps, rows]` of update norm over parameter norm; 0 where that is 0."""
-        params = self.applied.channel("parameter").astype(float)
-        return self.applied.channel("update") / np.where(params > 0, params, np.inf)
+        """`[applied steps, rows]` of update norm over parameter norm, by `floored_ratio`."""
+        update, parameter = (self.applied.channel(name) for name in ("update", "parameter"))
+        return floored_ratio(update, parameter, self.snapshot.leaves.sizes)
 
     @cached_property
     def peak_ratios(self) -> tuple[np.ndarray, np.ndarray]:
@@ -157,17 +169,18 @@ class Evidence:
         steps = np.where(earlier, vitals.peak_update_step, steps)
         return np.maximum(peaks, vitals.peak_update_ratio), steps
 
-    @cached_property
-    def ratio_discount(self) -> np.ndarray:
-        """From 0 to 1 per row: how far its update ratio means anything, given its first size."""
-        return np.minimum(self.rms(self.applied.channel("parameter")[0]) / _ORDINARY_WEIGHT_RMS, 1)
-
     def names(self, rows: np.ndarray, worst: np.ndarray | None = None) -> tuple[str, ...]:
         """The names of the masked `rows`, by falling `worst`."""
         chosen = np.flatnonzero(rows)
         if worst is not None:
             chosen = chosen[np.argsort(-worst[chosen], kind="stable")]
         return tuple(self.snapshot.leaves.names[row] for row in chosen)
+
+
+def _is_bias(name: str, shape: tuple[int, ...]) -> bool:
+    last = name.rpartition("/")[2]
+    # `b`, `b1` and `beta` are biases only as vectors: LoRA calls a matrix `b`.
+    return "bias" in last or (last.startswith("b") and len(shape) < 2)
 
 
 def quote(names: Iterable[str]) -> str:

@@ -39,7 +39,8 @@ def nonfinite(evidence: Evidence) -> Finding | None:
     remedy, ring = _REMEDIES[str(stage)], snapshot.recent
     skipped = _updates_finite(last) and stage != "parameter" and _updates_finite(ring)
     if snapshot.step > incident.step + 1:
-        message += f" {snapshot.nonfinite_steps} of {snapshot.step - snapshot.start} steps were non-finite."
+        watched = snapshot.step - snapshot.start
+        message += f" {snapshot.nonfinite_steps} of {watched} steps were non-finite."
     if skipped:
         message += " The updates stayed finite."
     elif ring.steps[-1] > incident.step and _state_is_poisoned(ring):

@@ -8,6 +8,7 @@ from jaxgrad.optim.journal import Mark
 from jaxgrad.records.verdicts import Finding
 
 _FLOAT16_STEP = float(np.finfo(np.float16).smallest_subnormal)
+_TINY_LOSS = 1e-3
 
 
 def underflow(evidence: Evidence) -> Finding | None:
@@ -71,7 +72,10 @@ def _computed_in_float16(evidence: Evidence) -> bool:
     scaled = run[run.has(Mark.LOSS_SCALE) & (run.steps == stats.step)]
     extremes = np.concatenate([stats[side][evidence.weights] for side in ("min", "max")])
     extremes = extremes[extremes != 0] * (scaled.loss_scales[0] if len(scaled) else 1)
-    if not len(extremes) or np.any(extremes.astype(np.float16) != extremes):
+    if not len(extremes):
+        # Nothing is left to judge by; but float32 would not turn a tiny loss's gradient into zero.
+        return evidence.loss_now is not None and 0 < abs(evidence.losses[0]) < _TINY_LOSS
+    if np.any(extremes.astype(np.float16) != extremes):
         return False
     # Large bfloat16 values lie on that grid too, but small ones do not.
     return np.any(extremes.astype(jnp.bfloat16) != extremes) or np.abs(extremes).min() < 2.0**-19

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxgrad.diagnose.evidence import Evidence, quote
 from jaxgrad.diagnose.flow import strongest_rows
+from jaxgrad.diagnose.update_rules import typical_peak_ratio
 from jaxgrad.records.verdicts import Finding
 
 _STRENGTHEN = (
@@ -17,6 +18,8 @@ _CALM = (
     "Lower the initial scale of these weights (variance scaling; orthogonal for recurrent ones), "
     "standardise the inputs or add normalisation. Clipping only hides it."
 )
+_BOUNDED_RMS = 2.0
+_ORDINARY_SENSITIVITY = 0.1
 _STEADY_STAGES = 3  # fewer cannot show a trend, so they need the square of the span
 
 
@@ -45,28 +48,34 @@ def vanishing_by_depth(evidence: Evidence) -> Finding | None:
 
 
 def vanishing_everywhere(evidence: Evidence) -> Finding | None:
-    """Weights that hardly affect the loss, in a run that is not learning."""
-    now, weights = evidence.gradient_now, evidence.weights
-    alive = weights & (now > 0)
-    if not alive.any() or evidence.converged:
+    """Weights that have hardly affected the loss since the start."""
+    start, now = evidence.gradient_at_start, evidence.gradient_now
+    alive = evidence.weights & (start > 0)
+    # A watcher attached at an optimum sees small gradients too.
+    if not alive.any() or evidence.converged or evidence.snapshot.start:
         return None
-    if evidence.stalled and evidence.age > 1:
-        # The start counts too: at the optimum of a run that has learned, gradients are small as well.
-        strength = _sensitivity(evidence, np.maximum(now, evidence.gradient_at_start), -1)
-        compared = "Doubling any weight would change the loss by at most {:.1e} of itself"
+    if evidence.progress is not None:
+        start = _sensitivity(evidence, start, 0) / abs(evidence.losses[0])
+        now = _sensitivity(evidence, now, -1) / abs(evidence.losses[0])
+        compared = "Doubling a typical weight would change the loss by at most {:.1e} of itself."
+    elif not (evidence.trained & evidence.biases).any() and _barely_moved(evidence):
+        start, now = (_sensitivity(evidence, *at) for at in ((start, 0), (now, -1)))
+        compared = "Doubling a typical weight would change the loss by at most {:.1e}."
+        if evidence.rms(evidence.gradient_at_start)[alive].max() >= evidence.limits.vanishing:
+            return None
     else:
         # The output bias is the one leaf whose gradient passes through no weight.
-        strength = now / now[evidence.trained].max()
-        compared = "The largest weight gradient is {:.1e} of the largest bias gradient"
-    largest = strength[alive].max()
-    if largest >= evidence.limits.weak_sensitivity:
+        start, now = start / start[evidence.trained].max(), now / now[evidence.trained].max()
+        compared = "A typical weight's gradient is {:.1e} of the largest bias gradient."
+    typical = np.median(now[alive])
+    if not max(start[alive].max(), typical) < evidence.limits.weak_sensitivity:
         return None
     return Finding(
         kind="vanishing",
         severity="warning",
-        layers=evidence.names(alive, -strength),
-        step=int(evidence.run.steps[-1]),
-        message=f"{compared.format(largest)}.{evidence.loss_note}",
+        layers=evidence.names(alive & (now < evidence.limits.weak_sensitivity), -now),
+        step=int(evidence.run.steps[0]),
+        message=compared.format(typical) + evidence.loss_note,
         remedy=_STRENGTHEN,
     )
 
@@ -77,10 +86,8 @@ def exploding_by_depth(evidence: Evidence) -> Finding | None:
     # In a ReLU net the weights' gradients are all equally huge; the biases' show the slope.
     for rows in (evidence.weights, evidence.trained & ~evidence.matrices):
         for slope in _slopes(evidence, rms, rows, evidence.limits.exploding_span):
-            owners = np.zeros_like(rows)
-            owners[
-                [other for row in np.flatnonzero(slope.rows) for other in evidence.siblings[row]]
-            ] = True
+            modules = [evidence.siblings[row] for row in np.flatnonzero(slope.rows)]
+            owners = np.isin(np.arange(len(rows)), np.concatenate(modules))
             now = evidence.rms(evidence.gradient_now)
             lasts = any(_slopes(evidence, now, rows, evidence.limits.exploding_span**0.5))
             return Finding(
@@ -98,22 +105,29 @@ def exploding_by_depth(evidence: Evidence) -> Finding | None:
 def exploding_against_loss(evidence: Evidence) -> Finding | None:
     """Weights on which the loss depends chaotically, as in an unstable recurrence."""
     start, weights = evidence.gradient_at_start, evidence.weights
-    if evidence.progress is None or not start[weights].any():
+    if not start[weights].any():
         return None
     strength = _sensitivity(evidence, start, 0)
+    if evidence.progress is not None:
+        strength /= np.abs(evidence.losses[:4]).max()
+    elif strength[weights].min() < _ORDINARY_SENSITIVITY:
+        return None  # Without the loss, the calmest layer must vouch that its scale is ordinary.
     # A loss that is merely near zero makes every weight look sensitive; chaos spares the last.
     calmest = strength[weights & (start > 0)].min()
     rows = weights & (strength > evidence.limits.strong_sensitivity * max(calmest / 20, 1))
     if not rows.any():
         return None
-    layers = evidence.names(rows, strength)
+    layers, unit = (
+        evidence.names(rows, strength),
+        " times the loss" if evidence.progress is not None else "",
+    )
     return Finding(
         kind="exploding",
         severity="info" if evidence.converged else "warning",
         layers=layers,
         step=int(evidence.run.steps[0]),
         message=f"The gradient norm times the weight norm of {quote(layers)} started at up to "
-        f"{strength[rows].max():.1e} times the loss, against {calmest:.2g} in the calmest layer."
+        f"{strength[rows].max():.1e}{unit}, against {calmest:.2g} in the calmest layer."
         f"{evidence.loss_note}",
         remedy=_CALM,
     )
@@ -148,7 +162,7 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
 
 
 def oversized_weights(evidence: Evidence) -> Finding | None:
-    """Layers that multiply their input: a bounded activation saturates, an unbounded one explodes."""
+    """Layers that amplify: a bounded activation saturates, and an unbounded one explodes."""
     params, matrices = evidence.params_at(0), evidence.matrices
     if params is None or matrices.sum() < 2:
         return None
@@ -160,11 +174,13 @@ def oversized_weights(evidence: Evidence) -> Finding | None:
     # An embedding table has no fan-in, so a minority of large gains is normal.
     if rows.sum() < max(2, 0.6 * matrices.sum()) or evidence.age < 2:
         return None
-    norm = evidence.run.global_norms[0]
-    unbounded = norm > evidence.limits.exploding
+    norm, inputs = evidence.run.global_norms[0], _input_rms(evidence, rows)
+    unbounded = norm > evidence.limits.exploding if inputs is None else inputs > _BOUNDED_RMS
+    # Such weights inflate the first loss, so a fall from it proves less than usual.
+    learned = (evidence.progress or 0) > 1 - evidence.limits.converged_loss / 5
     return Finding(
         kind="exploding" if unbounded else "saturated",
-        severity="info" if evidence.converged and not unbounded else "warning",
+        severity="info" if learned and not unbounded else "warning",
         layers=evidence.names(rows, gains),
         step=int(evidence.run.steps[0]),
         message=f"{rows.sum()} of {matrices.sum()} weights started with a gain of about "
@@ -176,12 +192,27 @@ def oversized_weights(evidence: Evidence) -> Finding | None:
     )
 
 
+def _barely_moved(evidence: Evidence) -> bool:
+    peak = typical_peak_ratio(evidence)
+    settled = evidence.age >= evidence.limits.settling_steps
+    return settled and peak is not None and peak < evidence.limits.tiny_update
+
+
 def _sensitivity(evidence: Evidence, gradients: np.ndarray, place: int) -> np.ndarray:
-    """`|gradient| |weight| / |loss|`: unchanged when the loss or a ReLU layer is rescaled."""
+    """`|gradient| |weight|`: in units of the loss, and unchanged when a ReLU layer is rescaled."""
     params = evidence.params_at(place)
     # A weight of norm below 1, such as a zero-initialised one, is expected to grow.
-    sizes = 1 if params is None else np.maximum(params, 1)
-    return gradients * sizes / np.abs(evidence.losses[:4]).max()
+    return gradients * (1 if params is None else np.maximum(params, 1))
+
+
+def _input_rms(evidence: Evidence, rows: np.ndarray) -> float | None:
+    """The typical size of these layers' inputs: a weight's gradient is its bias's times them."""
+    rms = evidence.rms(evidence.gradient_at_start)
+    biases = {row: evidence.own_bias(row) for row in np.flatnonzero(rows)}
+    ratios = [
+        rms[row] / rms[bias] for row, bias in biases.items() if bias is not None and rms[bias]
+    ]
+    return float(np.median(ratios)) if ratios else None
 
 
 def _slopes(evidence: Evidence, rms: np.ndarray, rows: np.ndarray, span: float) -> Iterator[_Slope]:

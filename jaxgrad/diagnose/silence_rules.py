@@ -45,17 +45,16 @@ def no_gradient(evidence: Evidence) -> Finding | None:
 def dead_units(evidence: Evidence) -> Finding | None:
     """Layers in which most output units have had no gradient for many steps."""
     vitals, leaves = evidence.snapshot.vitals, evidence.snapshot.leaves
-    if vitals is None:
+    # A ReLU passes no gradient for a NaN, so the units of a run that has died all look idle.
+    if vitals is None or evidence.dying:
         return None
     idle = vitals.idle_share.copy()
     rows = np.zeros_like(evidence.matrices)
     for row in np.flatnonzero(evidence.matrices & (evidence.gradient_now > 0)):
         units = leaves.shapes[row][-1]
         # Equinox keeps the inputs on the last axis; its bias has the outputs.
-        if leaves.names[row].endswith("weight"):
-            biases = [other for other in evidence.siblings[row] if "bias" in leaves.names[other]]
-            if len(biases) == 1:
-                idle[row], units = idle[biases[0]], leaves.sizes[biases[0]]
+        if leaves.names[row].endswith("weight") and (bias := evidence.own_bias(row)) is not None:
+            idle[row], units = idle[bias], leaves.sizes[bias]
         # A sampled softmax leaves most of its many classes alone on purpose.
         vocabulary = units >= max(512, 16 * leaves.sizes[row] / units)
         rows[row] = (
@@ -69,8 +68,8 @@ def dead_units(evidence: Evidence) -> Finding | None:
         severity="info" if evidence.converged else "warning",
         layers=layers,
         step=vitals.step,
-        message=f"Up to {idle[rows].max():.0%} of the units of {quote(layers)} have had no gradient "
-        f"for many steps.{evidence.loss_note}",
+        message=f"Up to {idle[rows].max():.0%} of the units of {quote(layers)} have had no "
+        f"gradient for many steps.{evidence.loss_note}",
         remedy=REVIVE,
     )
 
@@ -85,26 +84,19 @@ def _silent_rows(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     steps_per_update = (snapshot.step - snapshot.start) / max(evidence.age, 1)
     silent = evidence.trained & (run.steps[-1] - last >= patience * steps_per_update)
     # A key bias, or a bias before a normalisation, has no gradient by symmetry.
-    for row in np.flatnonzero(silent & ~evidence.matrices):
-        live = [
-            other
-            for other in evidence.siblings[row]
-            if evidence.matrices[other] and not silent[other]
-        ]
-        silent[row] = not (live and _is_bias(snapshot.leaves.names[row]))
+    live = evidence.matrices & ~silent
+    for row in np.flatnonzero(silent & evidence.biases):
+        silent[row] = not live[evidence.siblings[row]].any()
     return silent, last + 1
 
 
 def _starved_layers(evidence: Evidence, silent: np.ndarray) -> list[str]:
     """Silent weights whose own bias has a gradient: what feeds them is all zeros."""
-    names = evidence.snapshot.leaves.names
-
-    def has_live_bias(row: int) -> bool:
-        module = evidence.siblings[row]
-        biases = [other for other in module if _is_bias(names[other])]
-        return len(module) == 2 and any(evidence.gradient_now[biases] > 0)
-
-    return [names[row] for row in np.flatnonzero(silent & evidence.matrices) if has_live_bias(row)]
+    biases = {row: evidence.own_bias(row) for row in np.flatnonzero(silent & evidence.matrices)}
+    starved = (
+        row for row, bias in biases.items() if bias is not None and evidence.gradient_now[bias]
+    )
+    return [evidence.snapshot.leaves.names[row] for row in starved]
 
 
 def _finished(evidence: Evidence, silent: np.ndarray) -> bool:
@@ -112,7 +104,3 @@ def _finished(evidence: Evidence, silent: np.ndarray) -> bool:
     if (evidence.trained & ~silent).any() or not evidence.run.global_norms.any():
         return False
     return evidence.converged or evidence.progress is None
-
-
-def _is_bias(name: str) -> bool:
-    return name.rpartition("/")[2].startswith("b") or "bias" in name

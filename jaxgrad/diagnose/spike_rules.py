@@ -9,6 +9,7 @@ from jaxgrad.records.verdicts import Finding
 
 _WINDOW = 32
 _FEWEST_STEPS = 5
+_ORDINARY_SWING = 4.0
 _REMEDY = (
     "Inspect the batch at this step. `optax.clip_by_global_norm(report.advice.clip_norm)` or "
     "`jaxgrad.adaptive_clip()` before the optimizer keeps such a batch from doing harm."
@@ -34,13 +35,13 @@ def update_spike(evidence: Evidence) -> Finding | None:
     if factors.any():
         gradients = steps.channel("gradient")
         factors[gradients > 3 * np.median(gradients, axis=0)] = 0
-        # A schedule's restart lifts all layers together, to a level that they have had before.
+        # A schedule's restart lifts all layers together, to a level they have had before.
         familiar = steps.channel("update") < 3 * usual
         together = (factors > 0).sum(axis=1, keepdims=True) > evidence.trained.sum() / 2
         factors[together & familiar] = 0
     remedy = (
-        "The optimizer made this jump, not the data. Check the schedule; with Adam, a lower `b2` or "
-        "`optax.clip_by_block_rms` on the updates stops a stale second moment from causing it."
+        "The optimizer made this jump, not the data. Check the schedule; with Adam, a lower `b2` "
+        "or `optax.clip_by_block_rms` keeps a stale second moment from causing it."
     )
     return _spike(evidence, steps, factors, "update", remedy)
 
@@ -62,9 +63,12 @@ def old_spike(evidence: Evidence) -> Finding | None:
         return None
     step = int(vitals.peak_gradient_step[np.where(rows, factors, 0).argmax()])
     earlier = run[(run.steps < step) & run.has(Mark.LOSS)].losses
-    healed = evidence.converged or _updates_unharmed(run, step, rows)
-    if len(earlier) and evidence.loss_now is not None:
-        healed |= earlier[-1] - evidence.loss_now > abs(earlier[-1]) / 2
+    set_back = len(earlier) > 0 and evidence.losses[-_WINDOW:].min() > earlier[-3:].max()
+    # A huge gradient inflates Adam's second moment, and the updates stay tiny for ages.
+    before, after = _updates_around(run, step, rows)
+    stunned = len(before) > 0 and len(after) > _WINDOW
+    stunned = stunned and np.any(after[-_WINDOW:].max(axis=0) < before.min(axis=0) / 10)
+    healed = evidence.converged or not (set_back or stunned)
     layers = evidence.names(rows, factors)
     return Finding(
         kind="spike",
@@ -116,10 +120,16 @@ def _jumps(
         suspects &= _audible(evidence)
     for place in np.flatnonzero(suspects[_FEWEST_STEPS:].any(axis=1)) + _FEWEST_STEPS:
         rows = suspects[place]
-        jumps = values[place, rows] / _upper(
-            values[max(place - _WINDOW, 0) : place, rows], quantile
-        )
-        factors[place, rows] = np.where(jumps >= limit, jumps, 0)
+        window = values[max(place - _WINDOW, 0) : place, rows]
+        baseline = _upper(window, quantile)
+        jumps = values[place, rows] / baseline
+        # A layer that already swings has to jump further, above all in the turbulent first steps.
+        settled = steps.steps[place] >= evidence.limits.settling_steps
+        swing = baseline / _upper(window, 0.1) / (_ORDINARY_SWING if settled else 1)
+        needed = limit * np.maximum(swing, 1)
+        # A run that leaves a plateau climbs as far, but not in one step.
+        sudden = values[place, rows] >= limit / 2 * values[place - 2 : place, rows].max(axis=0)
+        factors[place, rows] = np.where((jumps >= needed) & sudden, jumps, 0)
     return factors
 
 
@@ -148,11 +158,17 @@ def _spike(
     )
 
 
-def _updates_unharmed(steps: Trace, step: int, rows: np.ndarray) -> bool:
-    """Whether updates neither jumped after a spike nor shrank, as Adam's do once it has seen one."""
+def _updates_around(steps: Trace, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The norms of the updates to `rows` on the last steps before `step`, and from it on."""
     steps = steps[steps.has(Mark.UPDATES) & ~steps.has(Mark.ACCUMULATING)]
-    sizes = np.linalg.norm(steps.channel("update")[:, rows].astype(float), axis=1)
-    before, after = sizes[steps.steps < step][-8:], sizes[steps.steps >= step][:_WINDOW]
+    sizes = steps.channel("update")[:, rows].astype(float)
+    return sizes[steps.steps < step][-8:], sizes[steps.steps >= step]
+
+
+def _updates_unharmed(steps: Trace, step: int, rows: np.ndarray) -> bool:
+    """Whether updates neither jumped after a spike nor shrank, as Adam's do after one."""
+    before, after = (np.linalg.norm(u, axis=1) for u in _updates_around(steps, step, rows))
     if not len(before) or len(after) < _WINDOW:
         return False
+    after = after[:_WINDOW]
     return bool(after.max() < 2 * before.max() and np.median(after[-8:]) > 0.6 * before.min())

@@ -44,9 +44,9 @@ class Thresholds(Record):
     large_update: float = 0.2  # too large if the loss suffers
     huge_update: float = 0.7  # too large unless the loss converges
     small_update: float = 2e-4  # too small if the loss stalls
-    tiny_update: float = 1e-5  # too small unless the loss falls
+    tiny_update: float = 3e-5  # too small unless the loss falls
     timid_update: float = 1e-3  # below this, the advice is to raise the rate
-    settling_steps: int = 20  # before updates are called small
+    settling_steps: int = 20  # before updates are judged without further evidence
     lost_share: float = 0.5  # of an update, rounded away
 
     underflow_steps: float = 4.0  # gradient RMS, in float16's smallest step

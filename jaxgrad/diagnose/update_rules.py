@@ -1,35 +1,27 @@
 """Updates that are too large or too small for the parameters they are added to."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxgrad.diagnose.evidence import Evidence
+from jaxgrad.optim.journal import CHANNELS, Mark
+from jaxgrad.records.snapshot import Trace
 from jaxgrad.records.verdicts import Finding
 
 
 def update_too_large(evidence: Evidence) -> Finding | None:
     """Judged by the peak over the run: too high a rate inflates the weights and hides itself."""
+    evidence = evidence if len(evidence.applied) else _with_inferred_updates(evidence)
     if not len(evidence.applied):
         return None
-    limits, (ratios, steps) = evidence.limits, evidence.peak_ratios
-    judged = evidence.weights & (evidence.ratio_discount > 0)
-    if not judged.any():
-        return None
-    peaks = ratios * evidence.ratio_discount
-    typical = np.median(peaks[judged])
-    overshot = evidence.progress is not None and (
-        evidence.losses.max() - evidence.losses[0]
-        > (limits.loss_overshoot - 1) * abs(evidence.losses[0])
-    )
-    suffers = overshot or (evidence.stalled and evidence.age >= limits.settling_steps)
+    limits, (peaks, steps), judged = evidence.limits, evidence.peak_ratios, evidence.weights
+    typical, worst = np.median(peaks[judged]), peaks[judged].max()
+    settled = evidence.age >= limits.settling_steps
+    suffers = _overshot(evidence) or (evidence.stalled and settled)
+    huge = typical >= limits.huge_update and (settled or evidence.blew_up)
     # One layer with a rate of its own counts only when it is far out and the loss shows it.
-    worst = peaks[judged].max()
-    if not (
-        (
-            typical >= limits.huge_update
-            and (evidence.age >= limits.settling_steps or evidence.blew_up)
-        )
-        or (suffers and (typical >= limits.large_update or worst >= 3 * limits.huge_update))
-    ):
+    if not (huge or (suffers and max(typical, worst / 10) >= limits.large_update)):
         return None
     rows = judged & (peaks >= min(limits.large_update, worst))
     return Finding(
@@ -38,7 +30,7 @@ def update_too_large(evidence: Evidence) -> Finding | None:
         layers=evidence.names(rows, peaks),
         step=_first_large_step(evidence, rows, steps),
         message=f"Single updates moved {rows.sum()} of {judged.sum()} weights by about "
-        f"{np.median(ratios[rows]):.2g} times their own norm; 0.001 to 0.01 is usual."
+        f"{np.median(peaks[rows]):.2g} times their own norm; 0.001 to 0.01 is usual."
         f"{evidence.loss_note}",
         remedy="Lower the learning rate about tenfold, or add warm-up, and restart from before "
         "this step.",
@@ -62,7 +54,7 @@ def update_too_small(evidence: Evidence) -> Finding | None:
         severity="warning",
         layers=evidence.names(evidence.weights & (ratios < limits.small_update), -ratios),
         step=int(evidence.applied.steps[-1]),
-        message=f"In {evidence.age} steps, no update moved a typical weight by more than {peak:.1e} "
+        message=f"In {evidence.age} steps, no update moved a typical weight by over {peak:.1e} "
         f"of its norm; 0.001 to 0.01 is usual.{evidence.loss_note}",
         remedy="Raise the learning rate. If it looks right, check the schedule, the clip threshold "
         "and Adam's `eps`.",
@@ -74,7 +66,6 @@ def typical_peak_ratio(evidence: Evidence) -> float | None:
     if not len(evidence.applied):
         return None
     judged = evidence.weights & evidence.applied.channel("gradient").any(axis=0)
-    judged &= evidence.applied.channel("parameter").any(axis=0)
     return float(np.quantile(evidence.peak_ratios[0][judged], 0.75)) if judged.any() else None
 
 
@@ -86,7 +77,26 @@ def warming_up(evidence: Evidence) -> bool:
     return bool(len(before) and np.median(now) > 1.3 * np.median(before))
 
 
+def _with_inferred_updates(evidence: Evidence) -> Evidence:
+    """A chain link sees no update, but one was at least as large as the change in the norm."""
+    run = evidence.run[evidence.run.has(Mark.PARAMS)]
+    norms = run.norms.copy()
+    norms[:-1, CHANNELS.index("update")] = np.abs(np.diff(run.channel("parameter"), axis=0))
+    followed = np.diff(run.steps, append=-1) == 1
+    inferred = dataclasses.replace(
+        run, norms=norms, marks=run.marks | followed * Mark.UPDATES.value
+    )
+    recent = Trace.join([evidence.snapshot.recent, inferred])
+    return Evidence(dataclasses.replace(evidence.snapshot, recent=recent), evidence.limits)
+
+
+def _overshot(evidence: Evidence) -> bool:
+    losses = evidence.losses
+    margin = evidence.limits.loss_overshoot - 1
+    return evidence.progress is not None and losses.max() - losses[0] > margin * abs(losses[0])
+
+
 def _first_large_step(evidence: Evidence, rows: np.ndarray, peak_steps: np.ndarray) -> int:
-    ratios = (evidence.update_ratios * evidence.ratio_discount)[:, rows].max(axis=1)
+    ratios = evidence.update_ratios[:, rows].max(axis=1)
     large = evidence.applied.steps[ratios >= evidence.limits.large_update]
     return int(min([*large[:1], peak_steps[rows].min()]))

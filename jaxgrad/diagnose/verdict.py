@@ -29,6 +29,7 @@ _BUILT_IN: tuple[Rule, ...] = (
     scale_rules.exploding_by_depth,
     scale_rules.exploding_against_loss,
     scale_rules.oversized_weights,
+    scale_rules.vanishing_everywhere,
 )
 # Things that happened at some step. The earliest is the cause; a tie goes to the first listed.
 _EVENTS: tuple[Rule, ...] = (
@@ -49,7 +50,6 @@ _STATES: tuple[Rule, ...] = (
     silence_rules.dead_units,
     silence_rules.no_gradient,
     scale_rules.vanishing_by_depth,
-    scale_rules.vanishing_everywhere,
     precision_rules.update_lost,
     update_rules.update_too_small,
 )
@@ -66,7 +66,7 @@ _SYMPTOMS = {
     "exploding": {"vanishing", "spike"},
     "update_too_large": {"vanishing", "spike"},
     "dead_units": {"no_gradient", "vanishing", "update_too_small"},
-    "vanishing": {"update_too_small", "update_lost"},
+    "vanishing": {"dead_units", "update_too_small", "update_lost"},
     "update_lost": {"update_too_small"},
 }
 
@@ -116,7 +116,9 @@ def _findings(evidence: Evidence) -> tuple[Finding, ...]:
     explained: set[str] = set()
     for finding in sorted(ordered, key=lambda finding: finding.severity == "info"):
         # Two kinds of spike, or dead units seen from both sides, may name different layers.
-        repeats = any(f.kind == finding.kind and {*finding.layers} <= {*f.layers} for f in kept)
+        repeats = any(
+            f.kind == finding.kind and not {*f.layers}.isdisjoint(finding.layers) for f in kept
+        )
         if finding.kind not in explained and not repeats:
             kept.append(finding)
             explained |= _SYMPTOMS.get(finding.kind, set())

@@ -52,7 +52,7 @@ def norms(batches: Sequence[Batch]) -> jax.Array:
 
 def combined_norm(norms: jax.Array) -> jax.Array:
     """The norm of all rows together, from their norms on the last axis."""
-    scale = _unit_scale(jnp.max(jnp.where(jnp.isfinite(norms), norms, 0), axis=-1))
+    scale = _unit_scale(jnp.where(jnp.isfinite(norms), norms, 0).max(axis=-1, initial=0))
     return jnp.sqrt(jnp.sum(jnp.square(norms * scale[..., None]), axis=-1)) / scale
 
 

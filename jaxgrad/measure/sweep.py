@@ -28,6 +28,7 @@ from jaxgrad.measure.devices import replicate
 _LONGEST_BLOCK = 2048
 # In shorter blocks the per-block results cost more than the read.
 _SHORTEST_BLOCK = 128
+_LARGE_CONSTANT = 2560
 
 
 class Terms(NamedTuple):
@@ -91,8 +92,9 @@ def _sweep_batch(terms_of: TermsOf, batch: Batch, knobs: list[jax.Array]) -> Tot
 def _slice_knobs(knobs: list[jax.Array], start: int, rows: int) -> list[jax.Array]:
     if not knobs or rows == len(knobs[0]):
         return knobs
-    # XLA compiles equal kernels once. A start that it could see would make each leaf's differ.
-    hidden = lax.optimization_barrier(np.full(2, start, np.uint32))[0]
+    # XLA compiles equal kernels once, and a start inside the kernel would make each leaf's differ.
+    # Only a large constant stays outside, as an operand.
+    hidden = lax.optimization_barrier(start + np.arange(_LARGE_CONSTANT, dtype=np.uint32))[0]
     return [lax.dynamic_slice_in_dim(knob, hidden, rows) for knob in knobs]
 
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxgrad.measure.batches import widen
 from jaxgrad.measure.devices import mapped_axes, measure_if, place_beside
-from jaxgrad.measure.kernel import MOMENTS, combined_norm
+from jaxgrad.measure.kernel import MOMENTS, TALLIES, combined_norm
 from jaxgrad.measure.layout import Layout
 from jaxgrad.measure.stats import TreeStats, measure_norms, measure_table
 from jaxgrad.optim import vitals
@@ -78,7 +78,7 @@ def observe(options: Options, layout: Layout, log: Log, sight: Sight) -> Log:
         watch_journal=journal,
         watch_reading=reading,
         watch_incident=track_incident(log.watch_incident, step, stage, scale is not None, before),
-        watch_vitals=_track_vitals(options, layout, log, sight, norms),
+        watch_vitals=_track_vitals(options, layout, log, sight, norms, reading),
         watch_noise=noise,
         watch_probes=probes,
     )
@@ -147,9 +147,10 @@ def _marks(sight: Sight, full: jax.Array) -> jax.Array:
 
 
 def _track_vitals(
-    options: Options, layout: Layout, log: Log, sight: Sight, norms: jax.Array
+    options: Options, layout: Layout, log: Log, sight: Sight, norms: jax.Array, reading: Reading
 ) -> vitals.Vitals:
-    tracked = vitals.track_norms(log.watch_vitals, log.watch_step, norms)
+    sizes = reading.taken_table.row_tallies.rough[:, TALLIES.index("size")]
+    tracked = vitals.track_norms(log.watch_vitals, log.watch_step, norms, sizes)
 
     def sample() -> vitals.Vitals:
         sampled = vitals.sample_idle_units(tracked, sight.grads, layout, options.axis_name)

@@ -18,12 +18,13 @@ SAMPLED_UNITS = 64
 # These take a further read of the data, so they are sampled. A prime keeps the samples from
 # falling in step with a cycle of the user's, such as alternating tasks.
 SAMPLE_PERIOD = 7
+_ORDINARY_WEIGHT_RMS = 0.02
 
 
 class Vitals(NamedTuple):
     """Per-row values over the whole run."""
 
-    peak_update_ratio: jax.Array  # float[rows]
+    peak_update_ratio: jax.Array  # float[rows]: by `floored_ratio`
     peak_update_step: jax.Array  # int32[rows]
     peak_gradient_norm: jax.Array  # float[rows]
     peak_gradient_step: jax.Array  # int32[rows]
@@ -45,10 +46,19 @@ def blank_vitals(rows: int, dtype: Any) -> Vitals:
     )
 
 
-def track_norms(vitals: Vitals, step: jax.Array, norms: jax.Array) -> Vitals:
+def floored_ratio(update: Any, parameter: Any, sizes: Any) -> Any:
+    """Update norm over parameter norm, on the device or the host.
+
+    A leaf that starts at or near zero is meant to grow, so it counts as one of ordinary size.
+    """
+    xp = update.__array_namespace__()
+    return update / xp.maximum(parameter, _ORDINARY_WEIGHT_RMS * xp.sqrt(xp.maximum(sizes, 1)))
+
+
+def track_norms(vitals: Vitals, step: jax.Array, norms: jax.Array, sizes: jax.Array) -> Vitals:
     """Folds in one step's `[CHANNELS, rows]` norms."""
     gradient, update, parameter = norms
-    ratio = update / jnp.where(parameter > 0, parameter, jnp.inf)
+    ratio = floored_ratio(update, parameter, sizes.astype(norms.dtype))
     higher = jnp.isfinite(ratio) & (ratio > vitals.peak_update_ratio)
     steeper = jnp.isfinite(gradient) & (gradient > vitals.peak_gradient_norm)
     return vitals._replace(

@@ -1,4 +1,4 @@
-"""The base of the public records: frozen, equal by value even with NaN, and plain enough for JSON."""
+"""The base of the public records: frozen, equal by value even with NaN, and fit for JSON."""
 
 import dataclasses
 import math
