@@ -1,5 +1,6 @@
 """Sorts rows into stages from input to output, by `order` or by the numbers in their names."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,13 +16,14 @@ class Stage(NamedTuple):
     rows: list[int]
 
 
-def chains(names: Sequence[str], ranks: Sequence[int] | None = None) -> list[list[Stage]]:
+@functools.lru_cache(16)
+def chains(names: tuple[str, ...], ranks: tuple[int, ...] | None = None) -> list[list[Stage]]:
     """Sequences of two or more stages whose order is known, longest first.
 
     Names give one chain per family, such as `encoder/layer_#` and `decoder/layer_#`: nothing says
     how families, or layers with no number, follow each other. Ranks give a single chain.
 
-    >>> [stage.name for stage in chains(["block_10/w", "block_2/b", "block_2/w", "head/w"])[0]]
+    >>> [stage.name for stage in chains(("block_10/w", "block_2/b", "block_2/w", "head/w"))[0]]
     ['block_2', 'block_10']
     """
     families = _families(names)
@@ -30,7 +32,17 @@ def chains(names: Sequence[str], ranks: Sequence[int] | None = None) -> list[lis
     return sorted((chain for chain in families if len(chain) > 1), key=len, reverse=True)
 
 
-def module_of(name: str) -> str:
+@functools.lru_cache(16)
+def modules(names: tuple[str, ...]) -> list[list[int]]:
+    """For each row, the rows of its module, itself included."""
+    by_path: dict[str, list[int]] = {}
+    owners = [by_path.setdefault(_module_of(name), []) for name in names]
+    for row, owner in enumerate(owners):
+        owner.append(row)
+    return owners
+
+
+def _module_of(name: str) -> str:
     """The path of the module that owns a row: its name without the last part."""
     stacked = _STACKED.fullmatch(name)
     return name.rpartition("/")[0] + (f"[{stacked[2]}]" if stacked else "")
@@ -67,6 +79,6 @@ def _by_rank(
     stages: dict[str, Stage] = {}
     # The sort is stable, so the layers of a stacked leaf keep their order.
     for row in sorted((row for row, rank in enumerate(ranks) if rank >= 0), key=ranks.__getitem__):
-        name = stage_of.get(row) or module_of(names[row]) or names[row]
+        name = stage_of.get(row) or _module_of(names[row]) or names[row]
         stages.setdefault(name, Stage(name, [])).rows.append(row)
     return list(stages.values())

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxgrad.diagnose.depth import Stage, chains, module_of
+from jaxgrad.diagnose.depth import Stage, chains, modules
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.optim.journal import Mark
 from jaxgrad.optim.vitals import floored_ratio
@@ -14,6 +14,7 @@ from jaxgrad.records.snapshot import Snapshot, Trace
 
 _PRESENT = 16  # steps
 _NAMES_QUOTED = 3
+_ROUNDING_NOISE = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Evidence:
         shapes, names = self.snapshot.leaves.shapes, self.snapshot.leaves.names
         return np.array([_is_bias(name, shape) for name, shape in zip(names, shapes, strict=True)])
 
-    def own_bias(self, row: int) -> int | None:
+    def own_bias(self, row: int | np.integer) -> int | None:
         """The bias that is added to the output of the weight in `row`, if that is clear."""
         module = self.siblings[row]
         others = [other for other in module if other != row]
@@ -81,11 +82,16 @@ class Evidence:
     @cached_property
     def siblings(self) -> list[list[int]]:
         """For each row, the rows of its module, itself included."""
-        modules: dict[str, list[int]] = {}
-        owners = [modules.setdefault(module_of(name), []) for name in self.snapshot.leaves.names]
-        for row, owner in enumerate(owners):
-            owner.append(row)
-        return owners
+        return modules(self.snapshot.leaves.names)
+
+    @cached_property
+    def audible(self) -> np.ndarray:
+        """The trained rows, without those whose gradient is rounding noise, like a key bias."""
+        rms = self.rms(self.run.channel("gradient").max(axis=0))
+        owners = np.array([module[0] for module in self.siblings])
+        loudest = np.zeros_like(rms)
+        np.maximum.at(loudest, owners, rms)
+        return self.trained & (self.matrices | (rms > _ROUNDING_NOISE * loudest[owners]))
 
     @cached_property
     def chains(self) -> list[list[Stage]]:

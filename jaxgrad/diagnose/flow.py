@@ -15,8 +15,9 @@ Direction = Literal["backward", "forward"]
 
 def strongest_rows(chain: Sequence[Stage], rms: np.ndarray, usable: np.ndarray) -> dict[str, int]:
     """For each stage with a `usable` row, the one with the largest `rms`."""
-    candidates = {stage.name: [row for row in stage.rows if usable[row]] for stage in chain}
-    return {name: max(rows, key=rms.__getitem__) for name, rows in candidates.items() if rows}
+    sizes = np.where(usable, rms, -1).tolist()
+    leaders = ((stage.name, max(stage.rows, key=sizes.__getitem__)) for stage in chain)
+    return {name: row for name, row in leaders if sizes[row] >= 0}
 
 
 def gradient_flow(evidence: Evidence) -> Flow | None:

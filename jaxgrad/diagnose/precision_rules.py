@@ -78,4 +78,4 @@ def _computed_in_float16(evidence: Evidence) -> bool:
     if np.any(extremes.astype(np.float16) != extremes):
         return False
     # Large bfloat16 values lie on that grid too, but small ones do not.
-    return np.any(extremes.astype(jnp.bfloat16) != extremes) or np.abs(extremes).min() < 2.0**-19
+    return bool(np.any(extremes.astype(jnp.bfloat16) != extremes) or abs(extremes).min() < 2.0**-19)

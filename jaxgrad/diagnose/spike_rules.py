@@ -55,9 +55,7 @@ def old_spike(evidence: Evidence) -> Finding | None:
     factors = vitals.peak_gradient_norm / np.maximum(_usual(run, "gradient"), _upper(others, 0.9))
     before_ring = vitals.peak_gradient_step < evidence.recent.steps[0] + _FEWEST_STEPS
     settled = vitals.peak_gradient_step >= evidence.snapshot.start + _FEWEST_STEPS
-    rows = (
-        _audible(evidence) & before_ring & settled & (factors >= evidence.limits.old_spike_factor)
-    )
+    rows = evidence.audible & before_ring & settled & (factors >= evidence.limits.old_spike_factor)
     rows &= np.isfinite(factors)
     if not rows.any():
         return None
@@ -79,15 +77,6 @@ def old_spike(evidence: Evidence) -> Finding | None:
         f"usual norm at step {step}.{evidence.loss_note}",
         remedy=_REMEDY,
     )
-
-
-def _audible(evidence: Evidence) -> np.ndarray:
-    """The trained rows, without those whose gradient is only rounding noise, like a key bias."""
-    rms = evidence.rms(evidence.run.channel("gradient").max(axis=0))
-    modules = {id(module): module for module in evidence.siblings}
-    loudest = {key: rms[module].max() for key, module in modules.items()}
-    beside = np.array([loudest[id(module)] for module in evidence.siblings])
-    return evidence.trained & (evidence.matrices | (rms > 1e-5 * beside))
 
 
 def _upper(values: np.ndarray, quantile: float) -> np.ndarray:
@@ -117,7 +106,7 @@ def _jumps(
         return factors
     suspects = values > limit * np.maximum(_upper(values, 0.1), floor)
     if suspects.any():
-        suspects &= _audible(evidence)
+        suspects &= evidence.audible
     for place in np.flatnonzero(suspects[_FEWEST_STEPS:].any(axis=1)) + _FEWEST_STEPS:
         rows = suspects[place]
         window = values[max(place - _WINDOW, 0) : place, rows]

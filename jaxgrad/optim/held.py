@@ -9,7 +9,7 @@ from jaxgrad.measure.names import PyTree
 
 
 def held_rows(
-    inner: optax.GradientTransformation, state: optax.OptState, params: PyTree, layout: Layout
+    inner: optax.GradientTransformation, state: PyTree, params: PyTree, layout: Layout
 ) -> list[bool]:
     """For each row, whether `inner`'s update ignores the gradients."""
     none_held = [False] * len(layout.names)

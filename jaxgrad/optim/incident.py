@@ -41,7 +41,7 @@ class Incident(NamedTuple):
 
 def blank_incident(before: Reading) -> Incident:
     """No non-finite step yet."""
-    return Incident(*(jnp.full((), n, np.int32) for n in (Status.NONE.value, UNUSED, 0)), before)
+    return Incident(jnp.int32(Status.NONE.value), jnp.int32(UNUSED), jnp.int32(0), before)
 
 
 def earliest_stage(bad: dict[str, jax.Array]) -> jax.Array:

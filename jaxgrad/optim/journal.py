@@ -19,7 +19,7 @@ LANDMARKS = slice(LEAD_UP.stop, LEAD_UP.stop + 48)
 RING = slice(LANDMARKS.stop, None)
 
 SCALARS = ("loss", "global_norm", "loss_scale")
-CHANNELS = ("gradient", "update", "parameter")
+CHANNELS: tuple[str, ...] = ("gradient", "update", "parameter")
 STAGES = (None, "parameter", "activation", "loss", "gradient", "update")  # earliest first
 UNUSED = -1
 

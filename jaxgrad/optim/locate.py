@@ -84,4 +84,4 @@ def _unbox(node: Any) -> Any:
     """`nnx.Optimizer` puts each array of a state into a Variable."""
     if isinstance(node, tuple):
         return type(node)(*map(_unbox, node))
-    return None if node is None else jax.tree.leaves(node)[0]
+    return node if node is None or isinstance(node, jax.Array) else jax.tree.leaves(node)[0]

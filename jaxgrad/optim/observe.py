@@ -106,8 +106,10 @@ def _measure(options: Options, layout: Layout, log: Log, sight: Sight) -> tuple[
     # The full statistics include the gradient norms, so those need no pass of their own.
     shown = (None if options.every == 1 else sight.grads, sight.updates, sight.params)
     trees = {name: tree for name, tree in zip(CHANNELS, shown, strict=True) if tree is not None}
-    measured = measure_norms([*trees.values()], layout, options.axis_name) if trees else ()
-    norms = {name: norm.astype(dtype) for name, norm in zip(trees, measured, strict=True)}
+    norms: dict[str, jax.Array] = {}
+    if trees:
+        measured = measure_norms([*trees.values()], layout, options.axis_name).astype(dtype)
+        norms.update(zip(trees, measured, strict=True))
     if options.every == 1:
         reading = read()
         norms["gradient"] = reading.taken_table.norms

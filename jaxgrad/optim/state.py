@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from jaxgrad.measure.devices import AxisName
 from jaxgrad.measure.layout import Layout
@@ -74,7 +73,7 @@ class WatchState(NamedTuple):
     """The state of `watch`. Attributes of the wrapped state, like `hyperparams`, show through."""
 
     watch_log: Log
-    watched_state: optax.OptState | None  # None in a chain link
+    watched_state: Any  # None in a chain link
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -73,7 +73,7 @@ def watch(
     wrapped = None if inner is None else _with_extras(inner)
     initialised: dict[int, list[tuple[str, ...]]] = {}  # leaf names, by their length as bytes
 
-    def init(params: PyTree) -> WatchState:
+    def init(params: PyTree) -> Any:
         leaves, layout = flatten(_fast(params), options.stacked)
         if not _is_masked_out(params):
             require_rows(layout, "The tree given to `init`")
@@ -96,7 +96,7 @@ def watch(
         loss_scale: Any = None,
         probes: Any = None,
         **extra_args: Any,
-    ) -> tuple[PyTree, WatchState]:
+    ) -> tuple[PyTree, Any]:
         grads, layout = flatten(updates, options.stacked)
         _require_same_leaves(state, layout, initialised)
         inner_state, applied, cycle = None, None, None

@@ -178,5 +178,8 @@ def _records(kind: type, names: tuple[str, ...], fields: dict[str, Any]) -> Name
         column.tolist() if isinstance(column, np.ndarray) else column or [None] * len(names)
         for column in fields.values()
     ]
-    rows = (dict(zip(fields, values, strict=True)) for values in zip(*lists, strict=True))
-    return Named(places_of(names), tuple(kind(**row) for row in rows))
+    # A frozen dataclass's `__init__` would take four times as long.
+    records = tuple(object.__new__(kind) for _ in names)
+    for record, values in zip(records, zip(*lists, strict=True), strict=True):
+        vars(record).update(zip(fields, values, strict=True))
+    return Named(places_of(names), records)

@@ -11,8 +11,6 @@ from jaxgrad.measure.kernel import MOMENTS, TALLIES
 from jaxgrad.measure.stats import ACTIVITY
 from jaxgrad.optim.journal import CHANNELS, Mark
 
-columns = functools.partial(dataclasses.dataclass, frozen=True, eq=False)
-
 
 @dataclasses.dataclass(frozen=True)
 class Leaves:
@@ -29,7 +27,7 @@ class Leaves:
         return np.array([math.prod(shape) for shape in self.shapes], np.int64)
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Trace:
     """Some steps, oldest first. A value whose `Mark` is missing is a placeholder."""
 
@@ -63,7 +61,7 @@ class Trace:
         return joined[len(joined) - 1 - from_the_end]
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stats:
     """The full statistics of each row at one step."""
 
@@ -82,7 +80,7 @@ class Stats:
         return self.moments[:, MOMENTS.index(field)]
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Activations:
     """Activation statistics. With `backward`, they are probes, in execution order."""
 
@@ -91,7 +89,7 @@ class Activations:
     backward: Stats | None = None
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Vitals:
     """Per-row values over the whole run, up to `step`."""
 
@@ -116,7 +114,7 @@ class Noise:
     microbatches: float | None  # per update, as the run stands
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Incident:
     """The first non-finite step."""
 
@@ -126,7 +124,7 @@ class Incident:
     probes: Activations | None
 
 
-@columns
+@dataclasses.dataclass(frozen=True, eq=False)
 class Snapshot:
     """One moment of a run."""
 

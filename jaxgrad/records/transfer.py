@@ -1,6 +1,7 @@
 """Brings a watch state or a `TreeStats` to the host, in one transfer."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -9,7 +10,6 @@ import jax.core
 import numpy as np
 import optax
 
-from jaxgrad.measure.names import list_choices
 from jaxgrad.measure.noise import NoiseScale
 from jaxgrad.measure.stats import Table, TreeStats
 from jaxgrad.optim.accumulation import NoiseAverages
@@ -34,6 +34,7 @@ Index = int | tuple[int, ...] | None
 
 # A unit with no gradient in this many samples in a row counts as idle.
 _IDLE_SAMPLES = 4
+_MEMBERS_LISTED = 16
 _HIDDEN_BY = {
     optax.ApplyIfFiniteState: "The watcher is inside `apply_if_finite`, so it does not see the "
     "non-finite steps that are rejected. Put `watch` outside to learn their layers.",
@@ -104,12 +105,13 @@ def _as_pair(activations: Any) -> tuple[Any, Any] | None:
 
 
 def _to_host(tree: Any) -> Any:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
+    leaves, treedef = jax.tree.flatten(tree)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         raise TypeError(
             "A report is made on the host, and this is inside `jit` or another transformation. "
             "Return the state from the step and report on it outside."
         )
-    return jax.tree.map(np.asarray, jax.device_get(tree))
+    return treedef.unflatten(map(np.asarray, jax.device_get(leaves)))
 
 
 def _rejections(inside: tuple[Any, ...]) -> list[jax.Array]:
@@ -119,6 +121,8 @@ def _rejections(inside: tuple[Any, ...]) -> list[jax.Array]:
 
 def _member(tree: Any, members: tuple[int, ...], index: Index) -> Any:
     """One member of a vmapped or replicated `tree`."""
+    if not members and index is None:
+        return tree
     choices = list(np.ndindex(members))
     if index is None:
         wanted = choices[0]
@@ -135,8 +139,10 @@ def _member(tree: Any, members: tuple[int, ...], index: Index) -> Any:
         return jax.tree.map(lambda leaf: leaf[wanted], tree)
     if not members:
         raise ValueError(f"{problem}: it is neither vmapped nor replicated. Leave `index` out.")
-    shown = list_choices([str(c if len(c) > 1 else c[0]) for c in choices]).replace("'", "")
-    raise ValueError(f"{problem}. Pass `index=`, one of {shown}.")
+    shown = f"one of {', '.join(map(str, range(members[0])))}"
+    if len(members) > 1 or members[0] > _MEMBERS_LISTED:
+        shown = f"from {choices[0]} to {choices[-1]}"
+    raise ValueError(f"{problem}. Pass `index=`, {shown}.")
 
 
 def _from_tree_stats(stats: TreeStats, global_norm: np.ndarray) -> Snapshot:
@@ -170,10 +176,8 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
             f"This watch state has format version {log.watch_version}, and this jaxgrad reads "
             f"version {VERSION}. Upgrade jaxgrad, or start a new history with `jaxgrad.attach`."
         )
-    names = tuple(from_bytes(log.watch_rows.row_names))
-    rows, step = slice(len(names)), int(log.watch_step)
-    shapes, *roles = (column[rows].tolist() for column in log.watch_rows[1:])
-    shapes = tuple(tuple(length for length in shape if length != UNUSED) for shape in shapes)
+    leaves = _leaves(*(column.tobytes() for column in log.watch_rows))
+    rows, step = slice(len(leaves.names)), int(log.watch_step)
     latest, at_incident = map(_probes, log.watch_probes or (None, None))
 
     incident = None
@@ -187,7 +191,7 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
     *running, idle_samples, lost = (column[rows] for column in log.watch_vitals)
     idle_share = np.mean(np.asarray(idle_samples) >= _IDLE_SAMPLES, axis=1)
     return Snapshot(
-        Leaves(names, shapes, *map(tuple, roles)),
+        leaves,
         start=int(log.watch_start),
         step=step,
         recent=_trace(log, RING, rows),
@@ -202,6 +206,20 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
         activations=latest,
         notes=notes,
     )
+
+
+@functools.lru_cache(16)
+def _leaves(names: bytes, shapes: bytes, ranks: bytes, frozen: bytes, held: bytes) -> Leaves:
+    """Decodes the fields of `Rows`, which are the same on every step."""
+    decoded = tuple(from_bytes(np.frombuffer(names, np.uint8)))
+    padded = np.frombuffer(shapes, np.int32).reshape(len(frozen), -1).tolist()
+    columns = (
+        [tuple(length for length in shape if length != UNUSED) for shape in padded],
+        np.frombuffer(ranks, np.int32).tolist(),
+        np.frombuffer(frozen, bool).tolist(),
+        np.frombuffer(held, bool).tolist(),
+    )
+    return Leaves(decoded, *(tuple(column[: len(decoded)]) for column in columns))
 
 
 def _trace(log: Log, slots: slice, rows: slice) -> Trace:
