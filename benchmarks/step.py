@@ -17,6 +17,7 @@ from jaxgrad.cli.transformer import init_params, next_byte_loss, text_batches
 ADAMW = optax.adamw(3e-4)
 TOKENS = next(text_batches(4, 64))
 ROUND = 10  # steps, so that each round includes those on which the watcher does more
+ROUNDS = 15
 
 
 def plain_step(tx, extra, gradient=None):
@@ -107,7 +108,7 @@ def watched():
     for name, trainer in trainers.items():
         steps = {label: trainer(params, *contender) for label, contender in CONTENDERS.items()}
         calls = {label: functools.partial(repeat, step, ROUND) for label, step in steps.items()}
-        times = race(calls, 15)
+        times = race(calls, ROUNDS)
         plain = times.pop("plain")
         added = {label: overhead(seconds, plain) for label, seconds in times.items()}
         rows.append({"Trainer": name, "Plain step": milliseconds(plain / ROUND), **added})

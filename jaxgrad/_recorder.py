@@ -80,7 +80,7 @@ class Recorder:
         )
         if isinstance(source, TreeStats):
             snapshot = _renumber(snapshot, self._writer.next_step)
-        gap = self._writer.write(snapshot, _scalars(metrics or {}))
+        gap = self._writer.write(snapshot, _scalars(metrics) if metrics else {})
         if gap and not self._warned:
             self._warned = True
             warnings.warn(

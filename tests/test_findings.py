@@ -133,6 +133,14 @@ def test_large_weights_before_a_bounded_activation_are_saturated(run):
     assert cause(run.report()) == ("saturated", set(LAYERS))
 
 
+def test_raw_inputs_saturate_the_first_layer_and_a_symmetric_bias_does_not(run):
+    run.biases[:, 2] *= 1e-3
+    assert run.report().findings == ()
+    run.kernels[:, 0] *= 30
+    run.biases[:, 0] /= 30
+    assert cause(run.report()) == ("saturated", {"layer_0"})
+
+
 def test_a_spike_that_the_global_norm_hides(run):
     run.scale([1, 0.01, 1, 1, 1] * at(120, 1, 20))
     report = run.report()

@@ -14,11 +14,10 @@ _STRENGTHEN = (
     "Initialise with variance scaling (He for ReLU, Glorot for tanh), replace sigmoids in hidden "
     "layers, or add residual connections and normalisation."
 )
-_CALM = (
+CALM = (
     "Lower the initial scale of these weights (variance scaling; orthogonal for recurrent ones), "
     "standardise the inputs or add normalisation. Clipping only hides it."
 )
-_BOUNDED_RMS = 2.0
 _ORDINARY_SENSITIVITY = 0.1
 _STEADY_STAGES = 3  # fewer cannot show a trend, so they need the square of the span
 
@@ -97,7 +96,7 @@ def exploding_by_depth(evidence: Evidence) -> Finding | None:
                 step=int(evidence.run.steps[0]),
                 message=f"Gradients grow towards the input: the RMS at {slope.first} started at "
                 f"{slope.span:.1e} times that at {slope.far}.{evidence.loss_note}",
-                remedy=_CALM,
+                remedy=CALM,
             )
     return None
 
@@ -129,7 +128,7 @@ def exploding_against_loss(evidence: Evidence) -> Finding | None:
         message=f"The gradient norm times the weight norm of {quote(layers)} started at up to "
         f"{strength[rows].max():.1e}{unit}, against {calmest:.2g} in the calmest layer."
         f"{evidence.loss_note}",
-        remedy=_CALM,
+        remedy=CALM,
     )
 
 
@@ -161,37 +160,6 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
     )
 
 
-def oversized_weights(evidence: Evidence) -> Finding | None:
-    """Layers that amplify: a bounded activation saturates, and an unbounded one explodes."""
-    params, matrices = evidence.params_at(0), evidence.matrices
-    if params is None or matrices.sum() < 2:
-        return None
-    # Libraries disagree on which axis is the output, so the smallest possible fan-in is used.
-    leaves = evidence.snapshot.leaves
-    fan_in = leaves.sizes / [max((*shape[:1], *shape[-1:], 1)) for shape in leaves.shapes]
-    gains = evidence.rms(params) * np.sqrt(fan_in)
-    rows = matrices & (gains > evidence.limits.large_gain)
-    # An embedding table has no fan-in, so a minority of large gains is normal.
-    if rows.sum() < max(2, 0.6 * matrices.sum()) or evidence.age < 2:
-        return None
-    norm, inputs = evidence.run.global_norms[0], _input_rms(evidence, rows)
-    unbounded = norm > evidence.limits.exploding if inputs is None else inputs > _BOUNDED_RMS
-    # Such weights inflate the first loss, so a fall from it proves less than usual.
-    learned = (evidence.progress or 0) > 1 - evidence.limits.converged_loss / 5
-    return Finding(
-        kind="exploding" if unbounded else "saturated",
-        severity="info" if learned and not unbounded else "warning",
-        layers=evidence.names(rows, gains),
-        step=int(evidence.run.steps[0]),
-        message=f"{rows.sum()} of {matrices.sum()} weights started with a gain of about "
-        f"{np.median(gains[rows]):.2g} per layer, where 1 to 1.4 keeps the scale. The global norm "
-        f"was {norm:.3g}"
-        + ("." if unbounded else ", so something bounded, such as a tanh, is at its limits.")
-        + evidence.loss_note,
-        remedy=_CALM,
-    )
-
-
 def _barely_moved(evidence: Evidence) -> bool:
     peak = typical_peak_ratio(evidence)
     settled = evidence.age >= evidence.limits.settling_steps
@@ -203,16 +171,6 @@ def _sensitivity(evidence: Evidence, gradients: np.ndarray, place: int) -> np.nd
     params = evidence.params_at(place)
     # A weight of norm below 1, such as a zero-initialised one, is expected to grow.
     return gradients * (1 if params is None else np.maximum(params, 1))
-
-
-def _input_rms(evidence: Evidence, rows: np.ndarray) -> float | None:
-    """The typical size of these layers' inputs: a weight's gradient is its bias's times them."""
-    rms = evidence.rms(evidence.gradient_at_start)
-    biases = {row: evidence.own_bias(row) for row in np.flatnonzero(rows)}
-    ratios = [
-        rms[row] / rms[bias] for row, bias in biases.items() if bias is not None and rms[bias]
-    ]
-    return float(np.median(ratios)) if ratios else None
 
 
 def _slopes(evidence: Evidence, rms: np.ndarray, rows: np.ndarray, span: float) -> Iterator[_Slope]:

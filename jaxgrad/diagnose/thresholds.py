@@ -7,7 +7,7 @@ from jaxgrad.records.values import Record
 class Thresholds(Record):
     """The limits behind flags, findings and advice. Pass changed ones to `report`.
 
-    Apart from the two flags, each is a ratio, a share or a number of steps.
+    Apart from the two flags, none depends on the scale of the loss.
 
     >>> Thresholds(spike_factor=20.0).spike_factor
     20.0
@@ -30,6 +30,7 @@ class Thresholds(Record):
     strong_sensitivity: float = 2e3
     exploding_growth: float = 1e2  # of the global norm over time
     large_gain: float = 3.0  # weight RMS times the root of the fan-in
+    large_output: float = 100.0  # a layer's input RMS times its gain
     bottleneck_drop: float = 10.0  # from one stage to the next
 
     spike_factor: float = 6.0  # over a layer's recent 90th percentile
@@ -45,7 +46,7 @@ class Thresholds(Record):
     huge_update: float = 0.7  # too large unless the loss converges
     small_update: float = 2e-4  # too small if the loss stalls
     tiny_update: float = 3e-5  # too small unless the loss falls
-    timid_update: float = 1e-3  # below this, the advice is to raise the rate
+    timid_update: float = 2e-3  # below this, the advice is to raise the rate
     settling_steps: int = 20  # before updates are judged without further evidence
     lost_share: float = 0.5  # of an update, rounded away
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxgrad.diagnose import (
     activation_rules,
+    gain_rules,
     nonfinite_rules,
     precision_rules,
     scale_rules,
@@ -28,7 +29,8 @@ _BUILT_IN: tuple[Rule, ...] = (
     precision_rules.underflow,
     scale_rules.exploding_by_depth,
     scale_rules.exploding_against_loss,
-    scale_rules.oversized_weights,
+    gain_rules.oversized_weights,
+    gain_rules.oversized_inputs,
     scale_rules.vanishing_everywhere,
 )
 # Things that happened at some step. The earliest is the cause; a tie goes to the first listed.

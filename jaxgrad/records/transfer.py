@@ -139,9 +139,9 @@ def _member(tree: Any, members: tuple[int, ...], index: Index) -> Any:
         return jax.tree.map(lambda leaf: leaf[wanted], tree)
     if not members:
         raise ValueError(f"{problem}: it is neither vmapped nor replicated. Leave `index` out.")
-    shown = f"one of {', '.join(map(str, range(members[0])))}"
-    if len(members) > 1 or members[0] > _MEMBERS_LISTED:
-        shown = f"from {choices[0]} to {choices[-1]}"
+    shown = f"from {choices[0]} to {choices[-1]}"
+    if len(members) == 1 and len(choices) <= _MEMBERS_LISTED:
+        shown = f"one of {', '.join(map(str, range(len(choices))))}"
     raise ValueError(f"{problem}. Pass `index=`, {shown}.")
 
 
@@ -176,7 +176,7 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
             f"This watch state has format version {log.watch_version}, and this jaxgrad reads "
             f"version {VERSION}. Upgrade jaxgrad, or start a new history with `jaxgrad.attach`."
         )
-    leaves = _leaves(*(column.tobytes() for column in log.watch_rows))
+    leaves = _leaves(*(np.asarray(column).tobytes() for column in log.watch_rows))
     rows, step = slice(len(leaves.names)), int(log.watch_step)
     latest, at_incident = map(_probes, log.watch_probes or (None, None))
 
@@ -213,13 +213,14 @@ def _leaves(names: bytes, shapes: bytes, ranks: bytes, frozen: bytes, held: byte
     """Decodes the fields of `Rows`, which are the same on every step."""
     decoded = tuple(from_bytes(np.frombuffer(names, np.uint8)))
     padded = np.frombuffer(shapes, np.int32).reshape(len(frozen), -1).tolist()
-    columns = (
-        [tuple(length for length in shape if length != UNUSED) for shape in padded],
-        np.frombuffer(ranks, np.int32).tolist(),
-        np.frombuffer(frozen, bool).tolist(),
-        np.frombuffer(held, bool).tolist(),
+    rows = slice(len(decoded))
+    return Leaves(
+        decoded,
+        tuple(tuple(length for length in shape if length != UNUSED) for shape in padded[rows]),
+        tuple(np.frombuffer(ranks, np.int32)[rows].tolist()),
+        tuple(map(bool, frozen[rows])),
+        tuple(map(bool, held[rows])),
     )
-    return Leaves(decoded, *(tuple(column[: len(decoded)]) for column in columns))
 
 
 def _trace(log: Log, slots: slice, rows: slice) -> Trace:

@@ -98,4 +98,4 @@ def _build(kind: Any, prefix: str, fields: Fields, **given: Any) -> Any:
 def _same(one: Any, other: Any) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return one.shape == other.shape and one.tobytes() == other.tobytes()
-    return type(one) is type(other) and one == other
+    return one is other or (type(one) is type(other) and one == other)

@@ -110,7 +110,7 @@ def _depth_axis(field: str, names: list[str], **axis: Any) -> Any:
 def _stages(subject: Subject) -> tuple[list[Band], str]:
     """The stages of the report's flow, or failing that every module, and how they are ordered."""
     names, found = subject.names, subject.report.flow
-    modules = next(iter(chains(names, [0] * len(names))), None)
+    modules = next(iter(chains(tuple(names), (0,) * len(names))), None)
     rows = dict(modules or [(name, [row]) for row, name in enumerate(names)])
     if found is not None and rows.keys() >= set(found.stages):
         return [Band(stage, rows[stage]) for stage in found.stages], "from input to output"
