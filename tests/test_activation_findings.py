@@ -80,7 +80,11 @@ def test_the_probes_of_the_first_bad_step_are_kept(bad_input, stage, place):
             at_once = jaxgrad.report(jaxgrad.tree_stats(seen[0]), activations=seen[1])
     report = jaxgrad.report(state)
     first = report.first_nonfinite
-    assert (first.step, first.stage, first.activations["a"].max) == (7, stage, pytest.approx(2, 0.1))
+    assert (first.step, first.stage, first.activations["a"].max) == (
+        7,
+        stage,
+        pytest.approx(2, 0.1),
+    )
     assert place in report.findings[0].message
     assert (at_once.first_nonfinite.stage, place in at_once.findings[0].message) == (stage, True)
     assert jaxgrad.Report.from_json(report.to_json()) == report

@@ -65,8 +65,10 @@ def magnitude_bits(x: jax.Array) -> jax.Array:
 def _summary_terms(x: jax.Array, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Terms:
     deviation = x * scale - shift
     key, magnitude, infinity = _flip_negatives(_bits(x)), magnitude_bits(x), _infinity_bits(x)
+    # Not `abs`: XLA would share that with any other `abs(x)` in the step, through a copy.
+    size = lax.bitcast_convert_type(magnitude, x.dtype)
     return Terms(
-        sums=(deviation, jnp.abs(x) * scale, deviation * deviation),
+        sums=(deviation, size * scale, deviation * deviation),
         peaks=(key, ~key),
         counts=(magnitude == 0, magnitude > infinity, magnitude == infinity),
     )
