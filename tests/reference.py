@@ -24,14 +24,14 @@ def reference_stats(leaf):
         }
 
 
-def assert_matches_numpy(stats, leaf, tolerance=1e-5):
+def assert_matches_numpy(stats, leaf):
     expected = reference_stats(leaf)
     scale = np.nan_to_num(expected["rms"], nan=0, posinf=0)
     for field, value in expected.items():
         found = np.asarray(getattr(stats, field), np.float64)
         # NumPy's own mean is rounded, which leaves a constant leaf a spread of about 1e-16.
-        special = {"mean": (0, tolerance * scale), "std": (1e-3, 1e-12 * scale)}
-        rtol, atol = special.get(field, (tolerance, 0))
+        special = {"mean": (0, 1e-5 * scale), "std": (1e-3, 1e-12 * scale)}
+        rtol, atol = special.get(field, (1e-5, 0))
         if field in ("size", "nan_count", "inf_count"):
             rtol = 0
         np.testing.assert_allclose(found, value, rtol=rtol, atol=atol, err_msg=field)

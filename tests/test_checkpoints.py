@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import flax.serialization
@@ -16,6 +17,7 @@ NORMS = [1, 2, 3, float("nan"), 5, 6]
 VERSION_1 = Path(__file__).parent / "data" / "watch_state_v1.msgpack"
 
 
+@functools.cache
 def watched(history=4):
     return jaxgrad.watch(ADAM, history=history, histogram=True, name="main", probes=2)
 

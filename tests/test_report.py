@@ -13,11 +13,12 @@ from tests.helpers import feed, vectors
 approx = pytest.approx
 NAN, INF = float("nan"), float("inf")
 FIRST, SECOND = vectors(a=[1, 2], b=[2]), vectors(a=[3, 4], b=[-12])
+TX = jaxgrad.watch(optax.sgd(1e-3), histogram=True)
 VERSION_1 = Path(__file__).parent / "data" / "report_v1.json"
 
 
 def watched(*gradients):
-    return feed(jaxgrad.watch(optax.sgd(1e-3), histogram=True), gradients, value=[2.0, 1.5, INF])
+    return feed(TX, gradients, value=[2.0, 1.5, INF])
 
 
 def test_derived_fields():

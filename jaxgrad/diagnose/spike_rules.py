@@ -133,18 +133,29 @@ def _spike(
     step, rows = int(steps.steps[place]), factors[place] > 0
     layers = evidence.names(rows, factors[place])
     others = [str(other) for other in steps.steps[worst > 0] if other != step]
-    absorbed = channel == "gradient" and _updates_unharmed(evidence.recent, step, rows)
+    outcome = ""
+    if channel == "gradient" and _updates_unharmed(evidence.recent, step, rows):
+        outcome = " The updates stayed level, so it did no harm."
+    elif evidence.converged and _loss_recovered(evidence, int(steps.steps[worst > 0][-1]), step):
+        outcome = f" The run has recovered.{evidence.loss_note}"
     return Finding(
         kind="spike",
-        severity="info" if absorbed else "warning",
+        severity="info" if outcome else "warning",
         layers=layers,
         step=step,
         message=f"The {channel} of {quote(layers)} jumped to {worst[place]:.3g} times its recent "
         f"norm at step {step}."
         + (f" It also jumped at steps {quote(others)}." if others else "")
-        + (" The updates stayed level, so it did no harm." if absorbed else ""),
+        + outcome,
         remedy=remedy,
     )
+
+
+def _loss_recovered(evidence: Evidence, last_spike: int, first_spike: int) -> bool:
+    run = evidence.run[evidence.run.has(Mark.LOSS)]
+    before, after = run.losses[run.steps < first_spike], run.losses[run.steps > last_spike]
+    enough = len(before) > 0 and len(after) >= _WINDOW
+    return enough and bool(np.median(after[-8:]) <= np.median(before[-8:]))
 
 
 def _updates_around(steps: Trace, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

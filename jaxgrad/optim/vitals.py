@@ -103,7 +103,7 @@ def _unit_activity(batches: list[Batch]) -> jax.Array:
             continue
         inputs = tuple(range(1, batch.arrays[0].ndim - 1))
         sums = jnp.concatenate([jnp.abs(widen(x)).sum(inputs) for x in batch.arrays])
-        units = np.arange(SAMPLED_UNITS, dtype=np.int32) * sums.shape[1] // SAMPLED_UNITS
+        units = np.arange(SAMPLED_UNITS) * sums.shape[1] // SAMPLED_UNITS
         sampled = replicate(sums[:, units].astype(np.float32))
         parts.append(lax.psum(sampled, batch.axes) if batch.axes else sampled)
     return jnp.concatenate(parts)
