@@ -10,7 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import jaxgrad
 
 if __name__ == "__main__":
-    address, rank = sys.argv[1:]
+    address, folder, rank = sys.argv[1:]
     jax.config.update("jax_platforms", "cpu")
     jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
     sharding = NamedSharding(
@@ -22,4 +22,5 @@ if __name__ == "__main__":
     state, update = tx.init(grads), jax.jit(tx.update)
     for _ in range(2):
         _, state = update(grads, state, grads)
+    jaxgrad.Recorder(f"{folder}/{rank}.jsonl").record(state)
     print(jaxgrad.report(state).to_json())

@@ -205,6 +205,11 @@ def test_too_high_a_rate_stays_visible_after_the_ring_wraps(run):
     assert (report.findings[0].step, report.advice.learning_rate) in ((9, "lower"), (10, "lower"))
 
 
+def test_weights_that_start_at_zero_may_move_far(run):
+    run.weights[:], run.rates[:] = 0, 5
+    assert run.report().findings == ()
+
+
 def test_too_low_a_rate_but_not_a_warm_up(run):
     run.losses[:], run.rates[:] = 2, 1e-4
     report = run.report()

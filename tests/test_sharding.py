@@ -129,11 +129,11 @@ def test_pmap_with_distinct_shards():
     assert jaxgrad.report(state, index=3) == jaxgrad.report(state)
 
 
-def test_two_processes_give_the_same_report():
+def test_two_processes_give_the_same_report_and_one_records(tmp_path):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-    command = [sys.executable, Path(__file__).with_name("distributed_worker.py"), address]
+    command = [sys.executable, Path(__file__).with_name("distributed_worker.py"), address, tmp_path]
     workers = [
         subprocess.Popen([*command, rank], stdout=subprocess.PIPE, text=True) for rank in "01"
     ]
@@ -146,6 +146,7 @@ def test_two_processes_give_the_same_report():
     assert json.loads(outputs[0])["step"] == 2
     report = jaxgrad.Report.from_json(outputs[0])
     assert_matches_numpy(report.layers["w"], np.arange(40_000.0))
+    assert [jaxgrad.load(path).report() for path in tmp_path.iterdir()] == [report]
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

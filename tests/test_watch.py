@@ -127,6 +127,20 @@ def test_state_is_stable_under_scan_donation_and_mixed_dtypes():
     assert jaxgrad.report(state).step == 3
 
 
+@pytest.mark.parametrize("widest", [np.float32, np.float64])
+def test_odd_leaves_with_64_bit_types_enabled(widest):
+    tx = jaxgrad.watch(
+        optax.MultiSteps(optax.sgd(0.5), 2, accumulator_dtype=None), every=2, histogram=True
+    )
+    with jax.enable_x64():
+        params = {"w": jnp.array([3, 4], widest), "z": jnp.array([12j], np.complex64)}
+        params |= {"empty": jnp.zeros((0, 2), np.float32), "half": jnp.zeros((2, 2), jnp.float16)}
+        step = lambda state, _: (tx.update(params, state, params, value=1.0)[1], 0)  # noqa: E731
+        report = jaxgrad.report(jax.lax.scan(step, tx.init(params), length=4)[0])
+    assert (report.global_norm, report.layers["z"].update_norm) == approx((13, 6))
+    assert (report.layers["empty"].size, report.nonfinite_steps) == (0, 0)
+
+
 def test_clean_steps_pass_debug_nans_and_updates_stay_differentiable():
     tx, params = jaxgrad.watch(optax.sgd(0.5)), vectors(w=[0, 0])
     with jax.debug_nans():

@@ -9,16 +9,23 @@ from jaxgrad.optim.journal import CHANNELS, Mark
 from jaxgrad.records.snapshot import Trace
 from jaxgrad.records.verdicts import Finding
 
+_NEAR_ZERO_RMS = 0.005
+
 
 def update_too_large(evidence: Evidence) -> Finding | None:
     """Judged by the peak over the run: too high a rate inflates the weights and hides itself."""
     evidence = evidence if len(evidence.applied) else _with_inferred_updates(evidence)
     if not len(evidence.applied):
         return None
-    limits, (peaks, steps), judged = evidence.limits, evidence.peak_ratios, evidence.weights
-    typical, worst = np.median(peaks[judged]), peaks[judged].max()
+    limits, (peaks, steps), overshot = evidence.limits, evidence.peak_ratios, _overshot(evidence)
+    # Weights that start at zero have no scale of their own, so only the loss can convict them.
+    sized = evidence.rms(evidence.applied.channel("parameter")[0]) > _NEAR_ZERO_RMS
+    judged = evidence.weights & (sized | overshot)
+    if not judged.any():
+        return None
+    typical, worst = np.quantile(peaks[judged], [0.5, 1], method="lower")
     settled = evidence.age >= limits.settling_steps
-    suffers = _overshot(evidence) or (evidence.stalled and settled)
+    suffers = overshot or (evidence.stalled and settled)
     huge = typical >= limits.huge_update and (settled or evidence.blew_up)
     # One layer with a rate of its own counts only when it is far out and the loss shows it.
     if not (huge or (suffers and max(typical, worst / 10) >= limits.large_update)):

@@ -154,7 +154,9 @@ def _merge(a: Totals, b: Totals) -> Totals:
 def _pieces(x: jax.Array, shards: int) -> list[jax.Array]:
     """`x`, with a tail cut off where the length of its last axis has no useful divisor."""
     if shards == 1 or x.ndim == 1:
-        x = x.reshape(len(x), -1)
+        flat = x.reshape(len(x), -1)
+        # XLA would index a convolution's kernel by its old axes, and run eight times slower.
+        x = lax.optimization_barrier(flat) if x.ndim > 3 else flat
     length = x.shape[-1]
     unsharded = math.gcd(length, shards) == 1
     if unsharded and _largest_divisor(length, _LONGEST_BLOCK) < min(length, _SHORTEST_BLOCK):

@@ -18,8 +18,8 @@ def held_rows(
         return none_held
     try:
         traced = jax.make_jaxpr(lambda *args: inner.update(*args)[0])(params, state, params)
-    except (TypeError, ValueError):
-        return none_held  # It needs arguments that only a real step has.
+    except Exception:
+        return none_held  # It needs arguments or mapped axes that only a real step has.
     jaxpr = traced.jaxpr
     if len(jaxpr.outvars) != layout.treedef.num_leaves:
         return none_held
