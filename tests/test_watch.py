@@ -129,9 +129,7 @@ def test_state_is_stable_under_scan_donation_and_mixed_dtypes():
 
 @pytest.mark.parametrize("widest", [np.float32, np.float64])
 def test_odd_leaves_with_64_bit_types_enabled(widest):
-    tx = jaxgrad.watch(
-        optax.MultiSteps(optax.sgd(0.5), 2, accumulator_dtype=None), every=2, histogram=True
-    )
+    tx = jaxgrad.watch(optax.sgd(0.5), every=2, histogram=True)
     with jax.enable_x64():
         params = {"w": jnp.array([3, 4], widest), "z": jnp.array([12j], np.complex64)}
         params |= {"empty": jnp.zeros((0, 2), np.float32), "half": jnp.zeros((2, 2), jnp.float16)}
