@@ -17,7 +17,7 @@ from jaxgrad.cli.transformer import init_params, next_byte_loss, text_batches
 ADAMW = optax.adamw(3e-4)
 TOKENS = next(text_batches(4, 64))
 ROUND = 10  # steps, so that each round includes those on which the watcher does more
-ROUNDS = 12
+ROUNDS = 15
 
 
 def plain_step(tx, extra, gradient=None):
