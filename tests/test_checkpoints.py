@@ -36,19 +36,21 @@ def test_flax_round_trip_keeps_the_history_at_its_saved_length(state):
 
 
 @pytest.mark.filterwarnings("ignore:Sharding info not provided")
-@pytest.mark.parametrize("history", [4, 64])
-def test_orbax_round_trip(state, tmp_path, history):
+@pytest.mark.parametrize(
+    ("history", "steps"), [(4, [5, 6, 7, 8]), (64, [2, 3, 4, 5, 6, 7, 8]), (2, [7, 8])]
+)
+def test_orbax_round_trip(state, tmp_path, history, steps):
+    tx = watched(history)
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "step", state)
         checkpointer.wait_until_finished()
-        target = watched(history).init(PARAMS)
-        if history != 4:
-            with pytest.raises(ValueError, match="shape"):
-                checkpointer.restore(tmp_path / "step", target)
-            target = watched().init(PARAMS)
-        restored = checkpointer.restore(tmp_path / "step", target)
-    assert jaxgrad.report(restored) == jaxgrad.report(state)
-    assert jaxgrad.report(feed(watched(history), of_norms(7), state=restored)).step == 7
+        restored = checkpointer.restore(tmp_path / "step", tx.init(PARAMS), strict=history == 4)
+    if history >= 4:
+        assert jaxgrad.report(restored) == jaxgrad.report(state)
+    report = jaxgrad.report(feed(tx, of_norms(7, 8, 9), state=restored))
+    assert [step.step for step in report.history] == steps
+    assert report.history[-2].global_norm == pytest.approx(8)
+    assert report.first_nonfinite.step == 3
 
 
 def test_a_version_1_checkpoint_still_opens():

@@ -12,7 +12,7 @@ import numpy as np
 from jaxgrad.measure.batches import Batch, measure_rows
 from jaxgrad.measure.counts import WRAP, Counts
 from jaxgrad.measure.devices import AxisName, hashable_axes
-from jaxgrad.measure.histogram import BINS, histograms
+from jaxgrad.measure.histogram import histograms
 from jaxgrad.measure.kernel import MOMENTS, TALLIES, combined_norm, norms, summarize
 from jaxgrad.measure.layout import Layout, flatten, require_rows
 from jaxgrad.measure.names import Globs, PyTree, unknown_name
@@ -84,13 +84,12 @@ class Table(NamedTuple):
         return self.row_moments[..., MOMENTS.index("norm")]
 
 
-def blank_table(rows: int, dtype: Any, *, histogram: bool = False, activity: bool = False) -> Table:
+def blank_table(rows: int, dtype: Any, *, activity: bool = False) -> Table:
     """A table of zeros, each field in a buffer of its own so that it can be donated."""
     return Table(
         jnp.zeros((rows, len(MOMENTS)), dtype),
         Counts.of(np.zeros((rows, len(TALLIES)), np.int64)),
-        Counts.of(np.zeros((rows, BINS), np.int64)) if histogram else None,
-        jnp.zeros((rows, len(ACTIVITY)), dtype) if activity else None,
+        row_activity=jnp.zeros((rows, len(ACTIVITY)), dtype) if activity else None,
     )
 
 

@@ -47,7 +47,7 @@ def attach(
     def fresh_logs(params: PyTree) -> list[Log]:
         logs = filter(_is_log, jax.tree.leaves(tx.init(params), is_leaf=_is_log))
         start = jnp.asarray(step, jnp.int32)
-        return [log._replace(watch_start=start, watch_step=start) for log in logs]
+        return [log.with_running(log.running()._replace(start=start, step=start)) for log in logs]
 
     logs, arrays = iter(place_beside(flatten(params)[0], fresh_logs(params))), iter(kept)
     return treedef.unflatten([next(logs if _is_log(slot) else arrays) for slot in slots])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgrad.measure.counts import Counts
 from jaxgrad.measure.devices import choose
 from jaxgrad.measure.stats import Table
 from jaxgrad.optim.journal import STAGES, UNUSED
@@ -23,6 +24,9 @@ class Reading(NamedTuple):
 
     taken_at: jax.Array  # int32: a step, or UNUSED
     taken_table: Table
+
+    def with_histograms(self, histograms: Counts | None) -> "Reading":
+        return Reading(self.taken_at, self.taken_table._replace(row_histograms=histograms))
 
 
 class Incident(NamedTuple):
@@ -59,9 +63,10 @@ def track_incident(
     overflow = scaled & (stage == STAGES.index("gradient"))
     verdict = jnp.where(overflow, Status.OVERFLOW.value, Status.KEPT.value)
     status = jnp.where(stage > 0, verdict, Status.NONE.value).astype(np.int32)
+    before = reading.with_histograms(None)
     return Incident(
         jnp.where(incident.incident_status == Status.KEPT.value, Status.KEPT.value, status),
         jnp.where(incident.is_open, step, incident.incident_step),
         incident.incident_total + (stage > 0).astype(np.int32),
-        choose(incident.is_open & (stage == 0), reading, incident.incident_before),
+        choose(incident.is_open & (stage == 0), before, incident.incident_before),
     )

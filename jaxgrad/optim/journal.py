@@ -3,8 +3,10 @@
 - The *lead-up* holds the steps before the first non-finite one, and then stops moving.
 - The *landmarks* are steps 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on, so that the start of a run
   can still be compared with its present.
-- The *ring* holds the latest steps. It comes last and has no fixed length, because a checkpoint
-  may bring another one.
+- The *ring* holds the latest steps, in any order.
+
+A checkpoint may bring a ring of another length, which Orbax can cut short or pad with zeros. So the
+ring comes last, and a slot of zeros is an empty one.
 """
 
 import enum
@@ -39,7 +41,7 @@ class Mark(enum.IntFlag):
 class Journal(NamedTuple):
     """A slot per kept step."""
 
-    step_labels: jax.Array  # int32[slots, 3]: step or UNUSED, marks, index into STAGES
+    step_labels: jax.Array  # int32[slots, 3]: step + 1, marks, index into STAGES
     step_values: jax.Array  # float[slots, SCALARS + CHANNELS * rows]
 
     @property
@@ -51,7 +53,7 @@ def blank_journal(history: int, rows: int, dtype: Any) -> Journal:
     """A journal with no steps."""
     slots = RING.start + history
     return Journal(
-        jnp.full((slots, 3), UNUSED, np.int32),
+        jnp.zeros((slots, 3), np.int32),
         jnp.zeros((slots, len(SCALARS) + len(CHANNELS) * rows), dtype),
     )
 
@@ -67,7 +69,7 @@ def write_step(journal: Journal, entry: Journal, age: jax.Array, in_lead_up: jax
         [
             jnp.where(in_lead_up, age % LEAD_UP.stop, nowhere),
             jnp.where(is_landmark, landmark, nowhere),
-            RING.start + age % journal.history,
+            RING.start + journal.step_labels[RING, 0].argmin().astype(np.int32),
         ]
     )
     return jax.tree.map(lambda table, row: table.at[slots].set(row, mode="drop"), journal, entry)

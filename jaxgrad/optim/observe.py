@@ -17,10 +17,10 @@ from jaxgrad.measure.stats import TreeStats, measure_norms, measure_table
 from jaxgrad.optim import vitals
 from jaxgrad.optim.accumulation import Cycle, track_noise
 from jaxgrad.optim.incident import Reading, earliest_stage, track_incident
-from jaxgrad.optim.journal import CHANNELS, RING, SCALARS, UNUSED, Journal, Mark, write_step
+from jaxgrad.optim.journal import CHANNELS, RING, SCALARS, Journal, Mark, write_step
 from jaxgrad.optim.probe_slots import activations_are_bad, store_probes
 from jaxgrad.optim.ring import CLIP_PERCENTILE, ring_percentile
-from jaxgrad.optim.state import Log, Options, user_roles
+from jaxgrad.optim.state import Log, Options, Running, user_roles
 
 Leaves = list[jax.Array]
 
@@ -40,49 +40,45 @@ class Sight(NamedTuple):
 @jax.jit(static_argnums=(0, 1))
 def observe(options: Options, layout: Layout, log: Log, sight: Sight) -> Log:
     """The log after one more step."""
-    sight = lax.stop_gradient(sight)
-    step, age, dtype = log.watch_step, log.watch_step - log.watch_start, log.watch_clip.dtype
+    sight, running, dtype = lax.stop_gradient(sight), log.running(), log.watch_clip.dtype
+    step, is_open = running.step, running.incident.is_open
     loss, scale = (_scalar(x, options, dtype) for x in (sight.loss, sight.loss_scale))
     sight = sight._replace(loss=loss, loss_scale=scale)
     ranks, frozen = user_roles(options, layout)
 
-    norms, reading = _measure(options, layout, log, sight)
+    norms, reading = _measure(options, layout, running, sight)
     trained = jnp.where(frozen[None], 0, norms)
     global_norm = combined_norm(trained[0])
     stage = _stage(sight, trained)
 
     scalars = {"loss": loss, "global_norm": global_norm, "loss_scale": scale}
     values = [jnp.zeros(1, dtype) if scalars[k] is None else scalars[k][None] for k in SCALARS]
-    labels = jnp.stack([step, _marks(sight, reading.taken_at == step), stage])
+    next_step = optax.safe_increment(step)
+    labels = jnp.stack([next_step, _marks(sight, reading.taken_at == step), stage])
     entry = Journal(labels, jnp.concatenate([*values, norms.ravel()]))
-    journal = write_step(log.watch_journal, entry, age, log.watch_incident.is_open)
+    journal = write_step(log.watch_journal, entry, step - running.start, is_open)
     clip = ring_percentile(
         journal.step_values[RING, SCALARS.index("global_norm")],
-        journal.step_labels[RING, 0] != UNUSED,
+        journal.step_labels[RING, 0] > 0,
         CLIP_PERCENTILE,
     )
 
-    before = Reading(reading.taken_at, reading.taken_table._replace(row_histograms=None))
-    noise, probes = log.watch_noise, log.watch_probes
+    noise, probes = running.noise, log.watch_probes
     if sight.cycle is not None and sight.cycle.total is not None:
         mean_norm = functools.partial(_cycle_norm, options, layout, sight, dtype)
         noise = track_noise(noise, sight.cycle, global_norm, mean_norm)
     if sight.probes is not None:
-        probes = store_probes(probes, sight.probes, step, log.watch_incident.is_open)
-    log = log._replace(
-        watch_step=optax.safe_increment(step),
-        watch_clip=clip,
-        watch_rows=log.watch_rows._replace(
-            row_ranks=jnp.array(ranks), row_frozen=jnp.array(frozen)
-        ),
-        watch_journal=journal,
-        watch_reading=reading,
-        watch_incident=track_incident(log.watch_incident, step, stage, scale is not None, before),
-        watch_vitals=_track_vitals(options, layout, log, sight, norms, reading),
-        watch_noise=noise,
-        watch_probes=probes,
+        probes = store_probes(probes, sight.probes, step, is_open)
+    running = running._replace(
+        step=next_step,
+        roles=running.roles._replace(ranks=jnp.array(ranks), frozen=jnp.array(frozen)),
+        reading=reading,
+        incident=track_incident(running.incident, step, stage, scale is not None, reading),
+        vitals=_track_vitals(options, layout, running, sight, norms, reading),
+        noise=noise,
     )
-    return place_beside(sight.grads, log)
+    log = log._replace(watch_clip=clip, watch_journal=journal, watch_probes=probes)
+    return place_beside(sight.grads, log.with_running(running))
 
 
 def _scalar(value: jax.Array | None, options: Options, dtype: np.dtype) -> jax.Array | None:
@@ -94,14 +90,16 @@ def _scalar(value: jax.Array | None, options: Options, dtype: np.dtype) -> jax.A
     return lax.pmean(mean, axes) if axes else mean
 
 
-def _measure(options: Options, layout: Layout, log: Log, sight: Sight) -> tuple[jax.Array, Reading]:
+def _measure(
+    options: Options, layout: Layout, running: Running, sight: Sight
+) -> tuple[jax.Array, Reading]:
     """This step's `[CHANNELS, rows]` norms, and the latest full statistics."""
-    kept, dtype = log.watch_reading, log.watch_clip.dtype
+    kept, dtype = running.reading, running.reading.taken_table.row_moments.dtype
 
     def read() -> Reading:
         histogram = kept.taken_table.row_histograms is not None
         table = measure_table(sight.grads, layout, histogram, options.axis_name, sight.loss_scale)
-        return Reading(log.watch_step, table._replace(row_moments=table.row_moments.astype(dtype)))
+        return Reading(running.step, table._replace(row_moments=table.row_moments.astype(dtype)))
 
     # The full statistics include the gradient norms, so those need no pass of their own.
     shown = (None if options.every == 1 else sight.grads, sight.updates, sight.params)
@@ -116,7 +114,7 @@ def _measure(options: Options, layout: Layout, log: Log, sight: Sight) -> tuple[
     else:
         if sight.loss_scale is not None:
             norms["gradient"] /= sight.loss_scale
-        due = (log.watch_step - log.watch_start) % options.every == 0
+        due = (running.step - running.start) % options.every == 0
         due |= ~jnp.isfinite(norms["gradient"]).all()
         reading = measure_if(due, read, kept, sight.grads, options.axis_name)
     absent = jnp.zeros(len(layout.names), dtype)
@@ -149,10 +147,15 @@ def _marks(sight: Sight, full: jax.Array) -> jax.Array:
 
 
 def _track_vitals(
-    options: Options, layout: Layout, log: Log, sight: Sight, norms: jax.Array, reading: Reading
+    options: Options,
+    layout: Layout,
+    running: Running,
+    sight: Sight,
+    norms: jax.Array,
+    reading: Reading,
 ) -> vitals.Vitals:
     sizes = reading.taken_table.row_tallies.rough[:, TALLIES.index("size")]
-    tracked = vitals.track_norms(log.watch_vitals, log.watch_step, norms, sizes)
+    tracked = vitals.track_norms(running.vitals, running.step, norms, sizes)
 
     def sample() -> vitals.Vitals:
         sampled = vitals.sample_idle_units(tracked, sight.grads, layout, options.axis_name)
@@ -162,7 +165,7 @@ def _track_vitals(
             sampled, sight.updates, sight.params, norms[1], layout, options.axis_name
         )
 
-    age, period = log.watch_step - log.watch_start, max(vitals.SAMPLE_PERIOD, options.every)
+    age, period = running.step - running.start, max(vitals.SAMPLE_PERIOD, options.every)
     due = age % period == 0
     if sight.cycle is not None:
         # Only the last step of a cycle has an update to sample.

@@ -186,7 +186,7 @@ def _require_same_leaves(
             "watching from an existing state, convert it with `jaxgrad.attach(tx, state, params)`."
         )
     # A traced state shows only the length of its names; `init` may have seen the names themselves.
-    length = state.watch_log.watch_rows.row_names.shape[-1]
+    length = state.watch_log.watch_names.shape[-1]
     candidates = initialised.get(length, [])
     if layout.names in candidates or (not candidates and len(to_bytes(layout.names)) == length):
         return

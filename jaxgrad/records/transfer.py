@@ -63,7 +63,7 @@ def take_snapshot(
         found = [(watcher.log, _rejections(watcher.inside)) for watcher in watchers]
         found, probed, noise = _to_host((found, probed, noise))
         place = pick_watcher([log.watch_label for log, _ in found], name)
-        log, rejections = _member(found[place], found[place][0].watch_step.shape, index)
+        log, rejections = _member(found[place], found[place][0].watch_version.shape, index)
         notes = tuple(dict.fromkeys(_HIDDEN_BY[type(state)] for state in watchers[place].inside))
         snapshot = _from_log(log, int(sum(rejections)), notes)
     if probed is not None:
@@ -176,32 +176,34 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
             f"This watch state has format version {log.watch_version}, and this jaxgrad reads "
             f"version {VERSION}. Upgrade jaxgrad, or start a new history with `jaxgrad.attach`."
         )
-    leaves = _leaves(*(np.asarray(column).tobytes() for column in log.watch_rows))
-    rows, step = slice(len(leaves.names)), int(log.watch_step)
+    running = log.running()
+    described = (log.watch_names, log.watch_shapes, *running.roles)
+    leaves = _leaves(*(np.asarray(column).tobytes() for column in described))
+    rows, step = slice(len(leaves.names)), int(running.step)
     latest, at_incident = map(_probes, log.watch_probes or (None, None))
 
     incident = None
-    if log.watch_incident.incident_status != Status.NONE:
+    if running.incident.incident_status != Status.NONE:
         incident = Incident(
-            int(log.watch_incident.incident_step),
+            int(running.incident.incident_step),
             _trace(log, LEAD_UP, rows),
-            _reading(log.watch_incident.incident_before, rows),
+            _reading(running.incident.incident_before, rows),
             at_incident,
         )
-    *running, idle_samples, lost = (column[rows] for column in log.watch_vitals)
+    *peaks, idle_samples, lost = (column[rows] for column in running.vitals)
     idle_share = np.mean(np.asarray(idle_samples) >= _IDLE_SAMPLES, axis=1)
     return Snapshot(
         leaves,
-        start=int(log.watch_start),
+        start=int(running.start),
         step=step,
         recent=_trace(log, RING, rows),
         landmarks=_trace(log, LANDMARKS, rows),
         history=log.watch_journal.history,
-        stats=_reading(log.watch_reading, rows),
-        vitals=Vitals(step - 1, *running, idle_share, lost),  # pyright: ignore
-        noise=_measured_noise(log.watch_noise),
+        stats=_reading(running.reading, rows),
+        vitals=Vitals(step - 1, *peaks, idle_share, lost),  # pyright: ignore
+        noise=_measured_noise(running.noise),
         incident=incident,
-        nonfinite_steps=int(log.watch_incident.incident_total),
+        nonfinite_steps=int(running.incident.incident_total),
         rejected_steps=rejected_steps,
         activations=latest,
         notes=notes,
@@ -210,7 +212,7 @@ def _from_log(log: Log, rejected_steps: int, notes: tuple[str, ...]) -> Snapshot
 
 @functools.lru_cache(16)
 def _leaves(names: bytes, shapes: bytes, ranks: bytes, frozen: bytes, held: bytes) -> Leaves:
-    """Decodes the fields of `Rows`, which are the same on every step."""
+    """Decodes the description of the rows, which is the same on every step."""
     decoded = tuple(from_bytes(np.frombuffer(names, np.uint8)))
     padded = np.frombuffer(shapes, np.int32).reshape(len(frozen), -1).tolist()
     rows = slice(len(decoded))
@@ -225,10 +227,11 @@ def _leaves(names: bytes, shapes: bytes, ranks: bytes, frozen: bytes, held: byte
 
 def _trace(log: Log, slots: slice, rows: slice) -> Trace:
     labels, values = (np.asarray(table[slots]) for table in log.watch_journal)
-    used = np.argsort(labels[:, 0])[np.count_nonzero(labels[:, 0] == UNUSED) :]
+    used = np.argsort(labels[:, 0])[np.count_nonzero(labels[:, 0] == 0) :]
     scalars, norms = np.split(values[used], [len(SCALARS)], axis=1)
     norms = norms.reshape(len(used), len(CHANNELS), norms.shape[1] // len(CHANNELS))
-    return Trace(*labels[used].T, *scalars.T, norms[:, :, rows])  # pyright: ignore
+    counts, marks, stages = labels[used].T
+    return Trace(counts - 1, marks, stages, *scalars.T, norms[:, :, rows])  # pyright: ignore
 
 
 def _stats(table: Table, step: int | None = None) -> Stats:
