@@ -10,7 +10,7 @@ from jaxgrad.measure.names import list_choices
 from jaxgrad.optim.state import Log, WatchState
 from jaxgrad.optim.text import from_bytes
 
-_WRAPPERS = (optax.ApplyIfFiniteState, optax.MultiStepsState, optax.MaskedState)
+_SOUGHT = {WatchState, optax.ApplyIfFiniteState, optax.MultiStepsState, optax.MaskedState}
 
 
 class Watcher(NamedTuple):
@@ -72,11 +72,12 @@ def is_watch_state(node: object) -> bool:
 
 
 def _search(tree: Any, inside: tuple[Any, ...]) -> Iterator[Watcher]:
-    for node in jax.tree.leaves(tree, is_leaf=lambda n: isinstance(n, (WatchState, *_WRAPPERS))):
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: type(node) in _SOUGHT)
+    for node in [node for node in nodes if type(node) in _SOUGHT]:
         if isinstance(node, WatchState):
             yield Watcher(_unbox(node.watch_log), inside)
             yield from _search(node.watched_state, inside)
-        elif isinstance(node, _WRAPPERS):
+        else:
             yield from _search(tuple(node), (*inside, node))
 
 

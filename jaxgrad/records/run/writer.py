@@ -132,10 +132,9 @@ class RunWriter:
 
 def _fingerprints(trace: Trace) -> list[int]:
     """A number per step that changes with its values."""
-    words = np.ascontiguousarray(trace.norms).view(np.uint32)
-    weights = np.arange(1, 2 * math.prod(words.shape[1:]), 2, dtype=np.uint32).reshape(
-        words.shape[1:]
-    )
-    sums = np.einsum("scr,cr->s", words, weights).tolist()
-    losses = np.nan_to_num(trace.losses).tolist()
-    return list(map(hash, zip(sums, losses, trace.marks.tolist(), strict=True)))
+    words = trace.norms.view(np.uint32)
+    weights = np.arange(1, 2 * math.prod(words.shape[1:]), 2, dtype=np.uint32)
+    sums = np.einsum("scr,cr->s", words, weights.reshape(words.shape[1:]))
+    # A NaN loss may come back from the file with other bits.
+    losses = np.fmax(trace.losses, -np.inf, dtype=float).view(np.int64)
+    return (losses + (trace.marks.astype(np.int64) << 32) + sums).tolist()
