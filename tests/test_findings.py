@@ -150,6 +150,76 @@ def test_a_spike_that_the_global_norm_hides(run):
     assert run.report(thresholds=jaxgrad.Thresholds(spike_factor=50.0)).health == "healthy"
 
 
+@pytest.mark.parametrize(("loss", "health"), [(None, "healthy"), (5.0, "warning")])
+def test_a_hidden_spike_in_an_erratic_layer_matters_only_if_the_loss_follows(run, loss, health):
+    run.scale([1, 1e-3, 1, 1, 1] * at([100, 111, 131], 1, 4) * at(120, 1, 50))
+    run.losses[121] = loss or run.losses[121]
+    report = run.report()
+    assert (report.health, report.findings[0].kind, report.findings[0].step) == (
+        health,
+        "spike",
+        120,
+    )
+
+
+def test_a_bad_batch_comes_before_the_explosion_that_it_sets_off(run):
+    run.scale(np.r_[np.ones(12), 300 * 9.0 ** np.arange(8), np.full(130, np.nan)][:, None])
+    run.losses[12:20], run.losses[20:] = 600 * 9.0 ** np.arange(8), np.nan
+    first = run.report().findings[0]
+    assert (first.kind, first.step) == ("spike", 12)
+
+
+@pytest.mark.parametrize(("gradient", "kind"), [(1e4, "exploding"), (1, "update_too_large")])
+def test_a_fatal_first_step_is_blamed_on_the_gradient_or_the_rate(run, gradient, kind):
+    run.scale(np.r_[gradient, 1e3 * gradient, np.full(148, np.nan)][:, None])
+    run.rates[:] = 1e3 / gradient
+    run.losses[:2], run.losses[2:] = [2 * gradient, 2e3 * gradient], np.nan
+    assert cause(run.report()) == (kind, set(LAYERS))
+
+
+def test_large_updates_come_before_the_vanishing_that_they_cause(run):
+    run.rates[:10] = 8
+    assert run.report().health == "healthy"
+    run.scale(np.where(np.arange(STEPS)[:, None] < 10, 1, [1e-6, 1e-5, 1e-2, 0.5, 1]))
+    assert cause(run.report())[0] == "update_too_large"
+
+
+def test_a_mild_slope_is_vanishing_only_if_the_loss_is_stuck(run):
+    run.scale(np.geomspace(1 / 300, 1, DEPTH))
+    assert run.report().health == "healthy"
+    run.losses[:] = 2
+    assert cause(run.report())[0] == "vanishing"
+
+
+def test_a_schedule_that_ends_before_anything_is_learned(run):
+    run.rates[3:] = 0
+    assert run.report().health == "healthy"
+    run.losses[:] = 2
+    assert cause(run.report()) == ("update_too_small", set(LAYERS))
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda *layers: list(layers),
+        lambda *layers: {
+            f"{k}{i}": x for i, pair in enumerate(layers) for k, x in zip("Wb", pair, strict=True)
+        },
+        lambda *layers: {
+            f"fc{i}.{k}": x
+            for i, pair in enumerate(layers)
+            for k, x in zip(("weight", "bias"), pair, strict=True)
+        },
+    ],
+    ids=["tuples", "W1 and b1", "dotted"],
+)
+def test_a_dead_layer_is_told_from_a_cut_however_the_leaves_are_named(pack):
+    tx, weight, bias = jaxgrad.watch(optax.sgd(0.01)), np.ones((4, 4), "f4"), np.ones(4, "f4")
+    for last_weight, kind in ((0 * weight, "dead_units"), (weight, "no_gradient")):
+        grads = pack((0 * weight, 0 * bias), (last_weight, bias))
+        assert cause(jaxgrad.report(feed(tx, [grads] * 10)))[0] == kind
+
+
 def test_a_spike_in_one_layers_update(run):
     run.rates[120, 0] *= 10
     report = run.report()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgrad.diagnose.evidence import Evidence
-from jaxgrad.diagnose.update_rules import typical_peak_ratio, warming_up
+from jaxgrad.diagnose.update_rules import warming_up
 from jaxgrad.measure.histogram import FORMAT_RANGES, HISTOGRAM_EDGES
 from jaxgrad.optim.ring import CLIP_PERCENTILE, CLIP_WARM_UP
 from jaxgrad.records.snapshot import Snapshot
@@ -74,7 +74,7 @@ def _learning_rate(evidence: Evidence, findings: Sequence[Finding]) -> tuple[Any
             return "raise", cause.message
         if cause.kind != "spike":
             return "keep", f"Mend the {cause.kind} finding first: the rate is not its cause."
-    peak = typical_peak_ratio(evidence) if len(evidence.run) else None
+    peak = evidence.typical_peak_ratio if len(evidence.run) else None
     if peak is None:
         return (
             "keep",

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jaxgrad.diagnose.modules import STACKED, module_of
+
 _NUMBER = re.compile(r"[0-9]+")
-_STACKED = re.compile(r"([^/]*).*\[([0-9]+)\]", re.DOTALL)
 
 
 class Stage(NamedTuple):
@@ -32,22 +33,6 @@ def chains(names: tuple[str, ...], ranks: tuple[int, ...] | None = None) -> list
     return sorted((chain for chain in families if len(chain) > 1), key=len, reverse=True)
 
 
-@functools.lru_cache(16)
-def modules(names: tuple[str, ...]) -> list[list[int]]:
-    """For each row, the rows of its module, itself included."""
-    by_path: dict[str, list[int]] = {}
-    owners = [by_path.setdefault(_module_of(name), []) for name in names]
-    for row, owner in enumerate(owners):
-        owner.append(row)
-    return owners
-
-
-def _module_of(name: str) -> str:
-    """The path of the module that owns a row: its name without the last part."""
-    stacked = _STACKED.fullmatch(name)
-    return name.rpartition("/")[0] + (f"[{stacked[2]}]" if stacked else "")
-
-
 def _families(names: Sequence[str]) -> list[list[Stage]]:
     places = [_places(name) for name in names]
     numbers: dict[str, set[int]] = {}
@@ -67,7 +52,7 @@ def _families(names: Sequence[str]) -> list[list[Stage]]:
 
 def _places(name: str) -> list[tuple[str, int, str]]:
     """The (family, number, stage name) that each number in `name` could stand for."""
-    if stacked := _STACKED.fullmatch(name):
+    if stacked := STACKED.fullmatch(name):
         return [(f"{stacked[1]}[", int(stacked[2]), f"{stacked[1]}[{stacked[2]}]")]
     return [(name[: n.start()], int(n[0]), name[: n.end()]) for n in _NUMBER.finditer(name)]
 
@@ -79,6 +64,6 @@ def _by_rank(
     stages: dict[str, Stage] = {}
     # The sort is stable, so the layers of a stacked leaf keep their order.
     for row in sorted((row for row, rank in enumerate(ranks) if rank >= 0), key=ranks.__getitem__):
-        name = stage_of.get(row) or _module_of(names[row]) or names[row]
+        name = stage_of.get(row) or module_of(names[row]) or names[row]
         stages.setdefault(name, Stage(name, [])).rows.append(row)
     return list(stages.values())

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxgrad.diagnose.depth import Stage, chains, modules
+from jaxgrad.diagnose.depth import Stage, chains
+from jaxgrad.diagnose.modules import biases, modules
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.optim.journal import Mark
 from jaxgrad.optim.vitals import floored_ratio
@@ -64,9 +65,8 @@ class Evidence:
 
     @cached_property
     def biases(self) -> np.ndarray:
-        """The rows that are named like a bias. One for several attention heads has two axes."""
-        shapes, names = self.snapshot.leaves.shapes, self.snapshot.leaves.names
-        return np.array([_is_bias(name, shape) for name, shape in zip(names, shapes, strict=True)])
+        """The rows that are added to the output of a weight."""
+        return np.array(biases(self.snapshot.leaves.names, self.snapshot.leaves.shapes))
 
     def own_bias(self, row: int | np.integer) -> int | None:
         """The bias that is added to the output of the weight in `row`, if that is clear."""
@@ -175,18 +175,18 @@ class Evidence:
         steps = np.where(earlier, vitals.peak_update_step, steps)
         return np.maximum(peaks, vitals.peak_update_ratio), steps
 
+    @cached_property
+    def typical_peak_ratio(self) -> float | None:
+        """The upper quartile of the peak update ratios of the weights that have a gradient."""
+        judged = self.weights & self.applied.channel("gradient").any(axis=0)
+        return float(np.quantile(self.peak_ratios[0][judged], 0.75)) if judged.any() else None
+
     def names(self, rows: np.ndarray, worst: np.ndarray | None = None) -> tuple[str, ...]:
         """The names of the masked `rows`, by falling `worst`."""
         chosen = np.flatnonzero(rows)
         if worst is not None:
             chosen = chosen[np.argsort(-worst[chosen], kind="stable")]
         return tuple(self.snapshot.leaves.names[row] for row in chosen)
-
-
-def _is_bias(name: str, shape: tuple[int, ...]) -> bool:
-    last = name.rpartition("/")[2]
-    # `b`, `b1` and `beta` are biases only as vectors: LoRA calls a matrix `b`.
-    return "bias" in last or (last.startswith("b") and len(shape) < 2)
 
 
 def quote(names: Iterable[str]) -> str:

@@ -30,11 +30,14 @@ def oversized_weights(evidence: Evidence) -> Finding | None:
 
 def oversized_inputs(evidence: Evidence) -> Finding | None:
     """A layer is fed values far too large for its weights, as when data is not standardised."""
-    inputs = _input_rms(evidence)
-    rows = inputs * _gains(evidence) > evidence.limits.large_output
+    inputs, limits = _input_rms(evidence), evidence.limits
+    rows = inputs * _gains(evidence) > limits.large_output
     # In bfloat16 a symmetric bias is small but not negligible; its weight's gradient is ordinary.
     rms = evidence.rms(evidence.gradient_at_start)
-    rows &= rms > evidence.limits.large_output / 10 * rms[evidence.biases].max(initial=0)
+    # Saturation hides most of that gradient, so less is asked of a run that is not learning.
+    stuck = evidence.progress is not None and evidence.progress < 2 * limits.stalled_progress
+    stuck = stuck and evidence.age >= 5 * limits.settling_steps
+    rows &= rms > (1 if stuck else limits.large_output / 10) * rms[evidence.biases].max(initial=0)
     if not rows.any():
         return None
     layers = evidence.names(rows)

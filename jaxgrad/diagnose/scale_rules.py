@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxgrad.diagnose.evidence import Evidence, quote
 from jaxgrad.diagnose.flow import strongest_rows
-from jaxgrad.diagnose.update_rules import typical_peak_ratio
+from jaxgrad.optim.journal import Mark
+from jaxgrad.optim.vitals import floored_ratio
 from jaxgrad.records.verdicts import Finding
 
 _STRENGTHEN = (
@@ -19,6 +20,8 @@ CALM = (
     "standardise the inputs or add normalisation. Clipping only hides it."
 )
 _ORDINARY_SENSITIVITY = 0.1
+_LOWEST_ORDINARY_RATE = 1e-4
+_TALLEST_DENSE = 4  # rows per column; a taller weight is a table, of which a batch uses little
 _STEADY_STAGES = 3  # fewer cannot show a trend, so they need the square of the span
 
 
@@ -32,7 +35,8 @@ class _Slope(NamedTuple):
 def vanishing_by_depth(evidence: Evidence) -> Finding | None:
     """Gradients that shrink steadily towards the input."""
     rms = evidence.rms(evidence.gradient_now)
-    slope = next(_slopes(evidence, rms, evidence.weights, 1 / evidence.limits.vanishing_span), None)
+    span = evidence.limits.vanishing_span / (10 if _stuck_at_a_fair_rate(evidence) else 1)
+    slope = next(_slopes(evidence, rms, evidence.weights, 1 / span), None)
     if slope is None:
         return None
     return Finding(
@@ -44,6 +48,16 @@ def vanishing_by_depth(evidence: Evidence) -> Finding | None:
         f"of that at {slope.far}.{evidence.loss_note}",
         remedy=_STRENGTHEN,
     )
+
+
+def came_to_vanish(evidence: Evidence) -> bool:
+    """Whether gradients shrink towards the input now, and did not at the start."""
+    span = 1 / evidence.limits.vanishing_span
+
+    def shrink(gradients: np.ndarray, span: float) -> bool:
+        return any(_slopes(evidence, evidence.rms(gradients), evidence.weights, span))
+
+    return shrink(evidence.gradient_now, span) and not shrink(evidence.gradient_at_start, span**0.5)
 
 
 def vanishing_everywhere(evidence: Evidence) -> Finding | None:
@@ -106,28 +120,65 @@ def exploding_against_loss(evidence: Evidence) -> Finding | None:
     start, weights = evidence.gradient_at_start, evidence.weights
     if not start[weights].any():
         return None
-    strength = _sensitivity(evidence, start, 0)
+    limits, leaves = evidence.limits, evidence.snapshot.leaves
+    lengths = np.array([max(shape, default=1) for shape in leaves.shapes], float)
+    used = np.sqrt(np.fmin(_TALLEST_DENSE * leaves.sizes / lengths**2, 1))
+    strength = _sensitivity(evidence, start, 0) * used
     if evidence.progress is not None:
         strength /= np.abs(evidence.losses[:4]).max()
     elif strength[weights].min() < _ORDINARY_SENSITIVITY:
         return None  # Without the loss, the calmest layer must vouch that its scale is ordinary.
     # A loss that is merely near zero makes every weight look sensitive; chaos spares the last.
     calmest = strength[weights & (start > 0)].min()
-    rows = weights & (strength > evidence.limits.strong_sensitivity * max(calmest / 20, 1))
+    # Large numbers alone may be a matter of units, but they lower the bar.
+    bar = limits.strong_sensitivity / np.where(start > limits.exploding, 10, 1)
+    rows = weights & (strength > bar * max(calmest / 20, 1))
     if not rows.any():
         return None
+    # The chaos inflated the first loss, so a fall from it does not show that it is over.
+    now = _sensitivity(evidence, evidence.gradient_now, -1)[weights]
+    lasts = now.max() > bar[rows].min() / 20 * now.min()
     layers, unit = (
         evidence.names(rows, strength),
         " times the loss" if evidence.progress is not None else "",
     )
     return Finding(
         kind="exploding",
-        severity="info" if evidence.converged else "warning",
+        severity="info" if evidence.converged and not lasts else "warning",
         layers=layers,
         step=int(evidence.run.steps[0]),
         message=f"The gradient norm times the weight norm of {quote(layers)} started at up to "
         f"{strength[rows].max():.1e}{unit}, against {calmest:.2g} in the calmest layer."
         f"{evidence.loss_note}",
+        remedy=CALM,
+    )
+
+
+def exploding_at_once(evidence: Evidence) -> Finding | None:
+    """First gradients so large that a step at an ordinary rate wrecked the weights."""
+    run, params, limits = evidence.run, evidence.params_at(0), evidence.limits
+    if params is None or run.steps[0]:
+        return None
+    sizes = evidence.snapshot.leaves.sizes
+    ratios = floored_ratio(evidence.gradient_at_start, params, sizes)
+    rows = evidence.weights & (ratios > limits.wrecking_gradient)
+    if not run.has(Mark.UPDATES)[0]:
+        rows &= run.steps[-1] < limits.settling_steps
+    else:
+        moved = floored_ratio(run.channel("update")[0], params, sizes)
+        rows &= moved > np.maximum(limits.huge_update, _LOWEST_ORDINARY_RATE * ratios)
+    # A regression's first loss is large too, but it goes on to learn.
+    wrecked = evidence.dying or (rows.any() and not evidence.gradient_now[rows].all())
+    if not (rows.any() and wrecked):
+        return None
+    layers = evidence.names(rows, ratios)
+    return Finding(
+        kind="exploding",
+        severity="critical",
+        layers=layers,
+        step=0,
+        message=f"The first gradient of {quote(layers)} was up to {ratios[rows].max():.1e} times "
+        f"the weight itself.{evidence.loss_note}",
         remedy=CALM,
     )
 
@@ -147,12 +198,14 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
         return None
     gradients = run.channel("gradient").astype(float)
     factors = np.nan_to_num(gradients[-1] / gradients[opening].max(axis=0), nan=0, posinf=0)
-    calm = np.flatnonzero(norms[:-1] <= 3 * base)[-1]
+    onset = np.flatnonzero(norms[:-1] <= 3 * base)[-1] + 1
+    # A leap out of a level run is a spike, and the explosion is what followed it.
+    leapt = norms[onset] > evidence.limits.old_spike_factor * base and onset < len(norms) - 1
     return Finding(
         kind="exploding",
         severity="critical",
         layers=evidence.names(evidence.trained & (factors > growth), gradients[-1]),
-        step=int(run.steps[calm + 1]),
+        step=int(run.steps[onset + leapt]),
         message=f"The global norm grew from {base:.3g} to {norms[-1]:.3g} by step {run.steps[-1]}."
         f"{evidence.loss_note}",
         remedy="Go back to a checkpoint from before this step, and lower the learning rate or add "
@@ -160,8 +213,16 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
     )
 
 
+def _stuck_at_a_fair_rate(evidence: Evidence) -> bool:
+    """Whether the loss has long stalled, though the rate moves some weight well enough."""
+    if not (evidence.stalled and len(evidence.applied)) or evidence.snapshot.start:
+        return False
+    moves = evidence.peak_ratios[0][evidence.weights].max() >= evidence.limits.timid_update
+    return moves and evidence.age >= 5 * evidence.limits.settling_steps
+
+
 def _barely_moved(evidence: Evidence) -> bool:
-    peak = typical_peak_ratio(evidence)
+    peak = evidence.typical_peak_ratio
     settled = evidence.age >= evidence.limits.settling_steps
     return settled and peak is not None and peak < evidence.limits.tiny_update
 

@@ -10,6 +10,8 @@ from jaxgrad.records.verdicts import Finding
 _WINDOW = 32
 _FEWEST_STEPS = 5
 _ORDINARY_SWING = 4.0
+_STUNNING = 1e3  # times the usual norm: it slows Adam thirtyfold for thousands of steps
+_ROUTINE = " That is within its habits, and neither the global norm nor the loss followed."
 _REMEDY = (
     "Inspect the batch at this step. `optax.clip_by_global_norm(report.advice.clip_norm)` or "
     "`jaxgrad.adaptive_clip()` before the optimizer keeps such a batch from doing harm."
@@ -21,7 +23,11 @@ def gradient_spike(evidence: Evidence) -> Finding | None:
     steps = evidence.recent
     # Near zero loss one hard batch is many times the median, but no larger than the first steps.
     factors = _jumps(evidence, steps, "gradient", _usual(evidence.run, "gradient") / 2, 0.9)
-    return _spike(evidence, steps, factors, "gradient", _REMEDY)
+    routine = np.zeros(len(steps), bool)
+    for place in np.flatnonzero(factors.any(axis=1)):
+        routine[place] = _is_routine(evidence, factors, place)
+    serious = _spike(evidence, steps, factors * ~routine[:, None], "gradient", _REMEDY)
+    return serious or _spike(evidence, steps, factors, "gradient", _REMEDY, _ROUTINE)
 
 
 def update_spike(evidence: Evidence) -> Finding | None:
@@ -54,19 +60,19 @@ def old_spike(evidence: Evidence) -> Finding | None:
     others = np.where(run.steps[:, None] == vitals.peak_gradient_step, 0, run.channel("gradient"))
     factors = vitals.peak_gradient_norm / np.maximum(_usual(run, "gradient"), _upper(others, 0.9))
     before_ring = vitals.peak_gradient_step < evidence.recent.steps[0] + _FEWEST_STEPS
-    settled = vitals.peak_gradient_step >= evidence.snapshot.start + _FEWEST_STEPS
-    rows = evidence.audible & before_ring & settled & (factors >= evidence.limits.old_spike_factor)
+    later = vitals.peak_gradient_step > evidence.snapshot.start
+    rows = evidence.audible & before_ring & later & (factors >= evidence.limits.old_spike_factor)
     rows &= np.isfinite(factors)
     if not rows.any():
         return None
     step = int(vitals.peak_gradient_step[np.where(rows, factors, 0).argmax()])
     earlier = run[(run.steps < step) & run.has(Mark.LOSS)].losses
     set_back = len(earlier) > 0 and evidence.losses[-_WINDOW:].min() > earlier[-3:].max()
-    # A huge gradient inflates Adam's second moment, and the updates stay tiny for ages.
-    before, after = _updates_around(run, step, rows)
-    stunned = len(before) > 0 and len(after) > _WINDOW
-    stunned = stunned and np.any(after[-_WINDOW:].max(axis=0) < before.min(axis=0) / 10)
-    healed = evidence.converged or not (set_back or stunned)
+    peak = np.linalg.norm(vitals.peak_gradient_norm[rows].astype(float)) / _usual_global_norm(run)
+    # The updates of a converged run shrink by themselves, so it takes more to blame the spike.
+    needed = _STUNNING if evidence.converged else evidence.limits.spike_factor
+    stunned = peak >= needed and _updates_stunned(run, step, rows)
+    healed = not (stunned or (set_back and not evidence.converged))
     layers = evidence.names(rows, factors)
     return Finding(
         kind="spike",
@@ -93,7 +99,14 @@ def _usual(run: Trace, channel: str) -> np.ndarray:
     """Each row's level while it was learning most: the upper quartile of its early steps."""
     ages = run.steps - run.steps[0]
     early = _upper(run.channel(channel)[ages <= _WINDOW], 0.75)
+    # A run that blew up within those steps must not set the level.
+    ceiling = _upper(run.channel(channel)[: 2 * _FEWEST_STEPS], 1.0)
+    early = np.minimum(early, _ORDINARY_SWING * ceiling)
     return np.where(np.isfinite(early), early, 0)
+
+
+def _usual_global_norm(run: Trace) -> float:
+    return float(np.linalg.norm(_usual(run, "gradient").astype(float)))
 
 
 def _jumps(
@@ -122,8 +135,29 @@ def _jumps(
     return factors
 
 
+def _is_routine(evidence: Evidence, factors: np.ndarray, place: int) -> bool:
+    """Whether a spike stayed within erratic layers, as those of a young attention block are."""
+    steps, limits = evidence.recent, evidence.limits
+    before = steps[max(place - _WINDOW, 0) : place]
+    if steps.global_norms[place] >= limits.spike_factor * np.quantile(before.global_norms, 0.9):
+        return False
+    if steps.losses[place:][:8].max() > before.losses.max() + np.ptp(before.losses):
+        return False
+    if factors[place].max() < limits.hidden_spike_factor:
+        return True
+    near, rows = slice(max(place - _WINDOW, 0), place + _WINDOW), factors[place] > 0
+    norms, spikes = steps.channel("gradient")[near, rows], factors[near, rows] > 0
+    rises = np.where(spikes[1:] | (norms[:-1] == 0), 0, norms[1:] / norms[:-1])
+    return bool(np.median(rises.max(axis=0)) >= limits.erratic_rise)
+
+
 def _spike(
-    evidence: Evidence, steps: Trace, factors: np.ndarray, channel: str, remedy: str
+    evidence: Evidence,
+    steps: Trace,
+    factors: np.ndarray,
+    channel: str,
+    remedy: str,
+    excuse: str = "",
 ) -> Finding | None:
     if not factors.any():
         return None
@@ -133,10 +167,13 @@ def _spike(
     step, rows = int(steps.steps[place]), factors[place] > 0
     layers = evidence.names(rows, factors[place])
     others = [str(other) for other in steps.steps[worst > 0] if other != step]
-    outcome = ""
+    # A jump this far out is bad data or a bug, even if the run got over it.
+    great = evidence.limits.old_spike_factor * _usual_global_norm(evidence.run)
+    forgivable = evidence.converged and steps.global_norms[place] < great
+    outcome = excuse
     if channel == "gradient" and _updates_unharmed(evidence.recent, step, rows):
         outcome = " The updates stayed level, so it did no harm."
-    elif evidence.converged and _loss_recovered(evidence, int(steps.steps[worst > 0][-1]), step):
+    elif forgivable and _loss_recovered(evidence, int(steps.steps[worst > 0][-1]), step):
         outcome = f" The run has recovered.{evidence.loss_note}"
     return Finding(
         kind="spike",
@@ -163,6 +200,17 @@ def _updates_around(steps: Trace, step: int, rows: np.ndarray) -> tuple[np.ndarr
     steps = steps[steps.has(Mark.UPDATES) & ~steps.has(Mark.ACCUMULATING)]
     sizes = steps.channel("update")[:, rows].astype(float)
     return sizes[steps.steps < step][-8:], sizes[steps.steps >= step]
+
+
+def _updates_stunned(steps: Trace, step: int, rows: np.ndarray) -> bool:
+    """Whether updates fell soon after a spike and stayed tiny, as Adam's do after a huge one."""
+    before, after = (
+        _updates_around(steps, step, rows)[0],
+        _updates_around(steps, step + _WINDOW, rows)[1],
+    )
+    if not (len(before) and len(after)):
+        return False
+    return bool(np.any(after[[0, -1]].max(axis=0) < before.min(axis=0) / 10))
 
 
 def _updates_unharmed(steps: Trace, step: int, rows: np.ndarray) -> bool:

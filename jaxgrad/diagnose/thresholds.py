@@ -7,7 +7,8 @@ from jaxgrad.records.values import Record
 class Thresholds(Record):
     """The limits behind flags, findings and advice. Pass changed ones to `report`.
 
-    Apart from the two flags, none depends on the scale of the loss.
+    Only the two flags and `wrecking_gradient` depend on the scale of the loss, and none of those
+    makes a finding by itself.
 
     >>> Thresholds(spike_factor=20.0).spike_factor
     20.0
@@ -28,12 +29,15 @@ class Thresholds(Record):
     depth_trend: float = 0.8  # the correlation of log gradient with depth
     weak_sensitivity: float = 1e-3  # |gradient| |weight| / |loss|
     strong_sensitivity: float = 2e3
+    wrecking_gradient: float = 30.0  # |gradient| / |weight|, if the first step was fatal
     exploding_growth: float = 1e2  # of the global norm over time
     large_gain: float = 3.0  # weight RMS times the root of the fan-in
     large_output: float = 100.0  # a layer's input RMS times its gain
     bottleneck_drop: float = 10.0  # from one stage to the next
 
     spike_factor: float = 6.0  # over a layer's recent 90th percentile
+    hidden_spike_factor: float = 8.0  # for a warning, if the global norm and the loss hide it
+    erratic_rise: float = 3.0  # in one step; a layer that rises so anyway may spike unnoticed
     old_spike_factor: float = 30.0  # for a spike that has left the ring
 
     silent_steps: int = 8  # without a gradient since the start
@@ -43,7 +47,7 @@ class Thresholds(Record):
 
     # Update norm over parameter norm, at its peak, for the median weight.
     large_update: float = 0.2  # too large if the loss suffers
-    huge_update: float = 0.7  # too large unless the loss converges
+    huge_update: float = 0.6  # too large unless the loss converges
     small_update: float = 2e-4  # too small if the loss stalls
     tiny_update: float = 3e-5  # too small unless the loss falls
     timid_update: float = 2e-3  # below this, the advice is to raise the rate

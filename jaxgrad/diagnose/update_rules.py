@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 
 from jaxgrad.diagnose.evidence import Evidence
+from jaxgrad.diagnose.scale_rules import came_to_vanish
+from jaxgrad.diagnose.silence_rules import dead_units
 from jaxgrad.optim.journal import CHANNELS, Mark
 from jaxgrad.records.snapshot import Trace
 from jaxgrad.records.verdicts import Finding
@@ -25,7 +27,7 @@ def update_too_large(evidence: Evidence) -> Finding | None:
         return None
     typical, worst = np.quantile(peaks[judged], [0.5, 1], method="lower")
     settled = evidence.age >= limits.settling_steps
-    suffers = overshot or (evidence.stalled and settled)
+    suffers = overshot or (settled and (evidence.stalled or _shut_down(evidence)))
     huge = typical >= limits.huge_update and (settled or evidence.blew_up)
     # One layer with a rate of its own counts only when it is far out and the loss shows it.
     if not (huge or (suffers and max(typical, worst / 10) >= limits.large_update)):
@@ -47,33 +49,45 @@ def update_too_large(evidence: Evidence) -> Finding | None:
 def update_too_small(evidence: Evidence) -> Finding | None:
     """Weights that have never moved much, in a run that is not learning."""
     limits = evidence.limits
-    peak = typical_peak_ratio(evidence)
+    peak, span = evidence.typical_peak_ratio, f"In {evidence.age} steps"
     if peak is None or evidence.age < limits.settling_steps or warming_up(evidence):
         return None
     # Watching that began in the middle of a run has not seen the loss fall.
     stalled = evidence.stalled and evidence.snapshot.start == 0
     learning = evidence.progress is not None and not evidence.stalled
+    if stalled and peak >= limits.small_update and (late := _stopped_early(evidence)) is not None:
+        peak, span = late, f"Since step {evidence.snapshot.step // 4}"
     if learning or peak >= (limits.small_update if stalled else limits.tiny_update):
         return None
-    ratios = evidence.peak_ratios[0]
+    ratios = evidence.update_ratios[-1]
     return Finding(
         kind="update_too_small",
         severity="warning",
         layers=evidence.names(evidence.weights & (ratios < limits.small_update), -ratios),
         step=int(evidence.applied.steps[-1]),
-        message=f"In {evidence.age} steps, no update moved a typical weight by over {peak:.1e} "
+        message=f"{span}, no update moved a typical weight by over {peak:.1e} "
         f"of its norm; 0.001 to 0.01 is usual.{evidence.loss_note}",
         remedy="Raise the learning rate. If it looks right, check the schedule, the clip threshold "
         "and Adam's `eps`.",
     )
 
 
-def typical_peak_ratio(evidence: Evidence) -> float | None:
-    """The upper quartile of the peak update ratios of the weights that have a gradient."""
-    if not len(evidence.applied):
+def _shut_down(evidence: Evidence) -> bool:
+    """Whether layers that started alive have stopped learning, as they do after huge steps."""
+    if evidence.converged:
+        return False
+    silent = evidence.weights & (evidence.gradient_at_start > 0) & (evidence.gradient_now == 0)
+    return bool(silent.any() or dead_units(evidence) or came_to_vanish(evidence))
+
+
+def _stopped_early(evidence: Evidence) -> float | None:
+    """The largest update ratio of the last three quarters of a stalled run, if it is tiny."""
+    late = evidence.applied.steps >= evidence.snapshot.step / 4
+    heard = evidence.weights & (evidence.gradient_now > 0)
+    if not (late.any() and heard.any()):
         return None
-    judged = evidence.weights & evidence.applied.channel("gradient").any(axis=0)
-    return float(np.quantile(evidence.peak_ratios[0][judged], 0.75)) if judged.any() else None
+    peak = float(evidence.update_ratios[late][:, heard].max())
+    return peak if peak < evidence.limits.tiny_update else None
 
 
 def warming_up(evidence: Evidence) -> bool:

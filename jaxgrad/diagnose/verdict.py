@@ -31,6 +31,7 @@ _BUILT_IN: tuple[Rule, ...] = (
     scale_rules.exploding_against_loss,
     gain_rules.oversized_weights,
     gain_rules.oversized_inputs,
+    scale_rules.exploding_at_once,
     scale_rules.vanishing_everywhere,
 )
 # Things that happened at some step. The earliest is the cause; a tie goes to the first listed.
