@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxgrad._report import Report, report_snapshot
-from jaxgrad._review import review
 from jaxgrad._views import Views
+from jaxgrad.diagnose.review import review
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.records.rows import StepRecord, step_records
 from jaxgrad.records.run.archive import Archive, Rollback

@@ -60,6 +60,12 @@ def test_a_version_1_checkpoint_still_opens():
     assert report.first_nonfinite.step == 3
 
 
+def test_a_float64_state_is_read_with_64_bit_types_off():
+    with jax.enable_x64(True):
+        saved = jax.device_get(feed(jaxgrad.watch(), [{"w": np.array([3e200, 4e200])}]))
+    assert jaxgrad.report(saved).layers["w"].norm == pytest.approx(5e200, rel=1e-12)
+
+
 def test_a_newer_state_is_refused(state):
     newer = state._replace(watch_log=state.watch_log._replace(watch_version=np.int32(99)))
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
