@@ -72,7 +72,7 @@ def widen(x: jax.Array) -> jax.Array:
 
 def working_dtype(*dtypes: Any) -> np.dtype:
     """The dtype in which leaves of `dtypes` are measured."""
-    wide = any(dtype in (np.float64, np.complex128) for dtype in dtypes)
+    wide = any(jnp.dtype(dtype) in (np.float64, np.complex128) for dtype in dtypes)
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
