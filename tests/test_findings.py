@@ -220,6 +220,20 @@ def test_a_dead_layer_is_told_from_a_cut_however_the_leaves_are_named(pack):
         assert cause(jaxgrad.report(feed(tx, [grads] * 10)))[0] == kind
 
 
+@pytest.mark.parametrize(
+    ("scales", "health"), [([1] * 4, "warning"), ([0.3, 0.9, 1.2, 2], "healthy")]
+)
+def test_large_weights_and_a_level_loss_are_normal_in_fine_tuning(scales, health):
+    params = {
+        f"block_{i}": {"kernel": np.ones((16, 16), "f4"), "norm": {"scale": np.full(16, s, "f4")}}
+        for i, s in enumerate(scales)
+    }
+    grads = [jax.tree.map(lambda x: np.full_like(x, 0.01), params)] * 30
+    report = jaxgrad.report(feed(jaxgrad.watch(optax.adam(1e-4)), grads, params, value=[3.0] * 30))
+    assert report.health == health
+    assert health == "warning" or report.advice.learning_rate == "keep"
+
+
 def test_a_spike_in_one_layers_update(run):
     run.rates[120, 0] *= 10
     report = run.report()

@@ -85,7 +85,7 @@ def _learning_rate(evidence: Evidence, findings: Sequence[Finding]) -> tuple[Any
         return "lower", why
     if evidence.age < evidence.limits.settling_steps or warming_up(evidence):
         return "keep", f"{why} They have not settled yet."
-    timid = peak < evidence.limits.timid_update and evidence.snapshot.start == 0
+    timid = peak < evidence.limits.timid_update and evidence.from_scratch
     return "raise" if timid and not evidence.converged else "keep", why
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxgrad.diagnose.depth import Stage, chains
-from jaxgrad.diagnose.modules import biases, modules
+from jaxgrad.diagnose.modules import biases, modules, norm_scales
 from jaxgrad.diagnose.thresholds import Thresholds
 from jaxgrad.optim.journal import Mark
 from jaxgrad.optim.vitals import floored_ratio
@@ -16,6 +16,7 @@ from jaxgrad.records.snapshot import Snapshot, Trace
 _PRESENT = 16  # steps
 _NAMES_QUOTED = 3
 _ROUNDING_NOISE = 1e-5
+_FEWEST_SCALES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +97,17 @@ class Evidence:
     @cached_property
     def chains(self) -> list[list[Stage]]:
         return chains(self.snapshot.leaves.names, self.snapshot.leaves.ranks)
+
+    @cached_property
+    def from_scratch(self) -> bool:
+        """Whether watching began at a fresh initialisation, and not with trained weights."""
+        leaves, params = self.snapshot.leaves, self.params_at(0)
+        scales = norm_scales(leaves.names, leaves.shapes)
+        if self.snapshot.start or params is None or len(scales) < _FEWEST_SCALES:
+            return not self.snapshot.start
+        # Normalisation layers start at one or two constants, and training spreads them out.
+        _, alike = np.unique(self.rms(params)[scales].round(3), return_counts=True)
+        return bool(3 * alike.max() >= len(scales))
 
     @cached_property
     def gradient_now(self) -> np.ndarray:

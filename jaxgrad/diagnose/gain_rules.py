@@ -18,8 +18,9 @@ def oversized_weights(evidence: Evidence) -> Finding | None:
     """Most weights multiply the scale of their input."""
     gains, matrices = _gains(evidence), evidence.matrices
     rows = matrices & (gains > evidence.limits.large_gain)
-    # An embedding table has no fan-in, so a minority of large gains is normal.
-    if rows.sum() < max(2, 0.6 * matrices.sum()):
+    # An embedding table has no fan-in, so a minority of large gains is normal. So is any gain
+    # that training has brought about: GPT-2 has 4, and a ResNet 8.
+    if rows.sum() < max(2, 0.6 * matrices.sum()) or not evidence.from_scratch:
         return None
     cause = (
         f"{rows.sum()} of {matrices.sum()} weights started with a gain of about "

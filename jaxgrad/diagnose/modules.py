@@ -1,4 +1,4 @@
-"""Tells from names and shapes which rows form one module, and which are its biases."""
+"""Tells from names and shapes which rows form one module, and what each is for."""
 
 import functools
 import re
@@ -9,6 +9,7 @@ STACKED = re.compile(r"([^/]*).*\[([0-9]+)\]", re.DOTALL)
 _ROLE = re.compile(
     r"(?:^|[._])(?:weights?|kernel|bias(?:es)?|[wb])$|^(?:weight|kernel|bias|[wb])", re.I
 )
+_SCALE = re.compile(r"scale|gamma|gain|weight|norm$|(?:^|[._])[gw]$", re.I)
 
 
 @functools.lru_cache(16)
@@ -43,6 +44,17 @@ def biases(names: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> list[
         return bool(re.search(r"^b|[._]b$", leaf)) or (leaf.isdigit() and beside_a_weight)
 
     return list(map(is_bias, names, shapes, modules(names)))
+
+
+@functools.lru_cache(16)
+def norm_scales(names: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> list[int]:
+    """The rows that look like the scale of a normalisation layer.
+
+    >>> norm_scales(("dense/weight", "ln_1.bias", "ln_1.weight"), ((4, 4), (4,), (4,)))
+    [2]
+    """
+    vectors = (row for row, shape in enumerate(shapes) if len(shape) == 1)
+    return [row for row in vectors if _SCALE.search(_leaf_of(names[row]))]
 
 
 def module_of(name: str) -> str:

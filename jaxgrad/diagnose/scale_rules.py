@@ -35,7 +35,9 @@ class _Slope(NamedTuple):
 def vanishing_by_depth(evidence: Evidence) -> Finding | None:
     """Gradients that shrink steadily towards the input."""
     rms = evidence.rms(evidence.gradient_now)
-    span = evidence.limits.vanishing_span / (10 if _stuck_at_a_fair_rate(evidence) else 1)
+    # In a shallow net, one small output layer gives such a slope, as a policy's head does.
+    deep = all(len(chain) > _STEADY_STAGES for chain in evidence.chains)
+    span = evidence.limits.vanishing_span / (10 if deep and _stuck_at_a_fair_rate(evidence) else 1)
     slope = next(_slopes(evidence, rms, evidence.weights, 1 / span), None)
     if slope is None:
         return None
@@ -64,8 +66,8 @@ def vanishing_everywhere(evidence: Evidence) -> Finding | None:
     """Weights that have hardly affected the loss since the start."""
     start, now = evidence.gradient_at_start, evidence.gradient_now
     alive = evidence.weights & (start > 0)
-    # A watcher attached at an optimum sees small gradients too.
-    if not alive.any() or evidence.converged or evidence.snapshot.start:
+    # Trained weights near an optimum have small gradients too.
+    if not alive.any() or evidence.converged or not evidence.from_scratch:
         return None
     if evidence.progress is not None:
         start = _sensitivity(evidence, start, 0) / abs(evidence.losses[0])
@@ -215,7 +217,7 @@ def exploding_over_time(evidence: Evidence) -> Finding | None:
 
 def _stuck_at_a_fair_rate(evidence: Evidence) -> bool:
     """Whether the loss has long stalled, though the rate moves some weight well enough."""
-    if not (evidence.stalled and len(evidence.applied)) or evidence.snapshot.start:
+    if not (evidence.stalled and len(evidence.applied) and evidence.from_scratch):
         return False
     moves = evidence.peak_ratios[0][evidence.weights].max() >= evidence.limits.timid_update
     return moves and evidence.age >= 5 * evidence.limits.settling_steps

@@ -52,8 +52,8 @@ def update_too_small(evidence: Evidence) -> Finding | None:
     peak, span = evidence.typical_peak_ratio, f"In {evidence.age} steps"
     if peak is None or evidence.age < limits.settling_steps or warming_up(evidence):
         return None
-    # Watching that began in the middle of a run has not seen the loss fall.
-    stalled = evidence.stalled and evidence.snapshot.start == 0
+    # Trained weights have had most of their fall in loss already.
+    stalled = evidence.stalled and evidence.from_scratch
     learning = evidence.progress is not None and not evidence.stalled
     if stalled and peak >= limits.small_update and (late := _stopped_early(evidence)) is not None:
         peak, span = late, f"Since step {evidence.snapshot.step // 4}"
