@@ -158,6 +158,14 @@ def test_histogram_counts_finite_nonzero_magnitudes(tree):
         np.testing.assert_array_equal(stats[name].histogram, expected)
 
 
+def test_histograms_of_many_leaves_share_their_scratch_memory():
+    tree = [np.full((256, 256), 1.5 * 2.0**power, np.float32) for power in range(40)]
+    compiled = jax.jit(lambda tree: jaxgrad.tree_stats(tree, histogram=True)).lower(tree).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < sum(leaf.size for leaf in tree) / 2
+    for leaf, row in zip(tree, compiled(tree).per_leaf(), strict=True):
+        np.testing.assert_array_equal(row.histogram, np.histogram(leaf, jaxgrad.HISTOGRAM_EDGES)[0])
+
+
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
 def test_no_leaf_is_copied(dtype):
     shapes = [(512, 2048), (2048, 512), (3, 3, 256, 128), (50257, 96), (1009, 4099), (512,)] * 2

@@ -22,6 +22,7 @@ FORMAT_RANGES = {
 }
 _OVERFLOW_EDGES = np.array([high for _, high in FORMAT_RANGES.values()], np.float32)
 _MERGED_OCTAVES = len(_OVERFLOW_EDGES)  # at the bottom, so that a bin's index fits a byte
+_AT_ONCE = 8  # leaves
 
 HISTOGRAM_EDGES: np.ndarray = np.sort([0, *2.0 ** np.arange(-123, 129), *_OVERFLOW_EDGES])
 """Bin `i` counts magnitudes in `(edges[i], edges[i + 1]]`: powers of two and overflow points."""
@@ -30,20 +31,29 @@ BINS = len(HISTOGRAM_EDGES) - 1
 
 def histograms(batches: Sequence[Batch], divisor: jax.Array | None = None) -> Counts:
     """`[rows, BINS]` counts of the finite nonzero entries of each row, over `divisor`."""
-    parts = []
+    # XLA:CPU would find the bins of every leaf before it counts any, each in memory of its own.
+    in_turn = jax.default_backend() == "cpu" and all(b.shards == 1 and not b.axes for b in batches)
+    parts: list[Counts] = []
+    counted: list[Counts] = []
     for batch in batches:
-        counts = concatenate_rows(
-            [_count(x, divisor, batch.size, batch.shards) for x in batch.arrays]
-        )
+        for x in batch.arrays:
+            after = counted[-_AT_ONCE] if in_turn and len(counted) >= _AT_ONCE else None
+            counted.append(_count(x, divisor, batch.size, batch.shards, after))
+        counts = concatenate_rows(counted[-len(batch.arrays) :])
         parts.append(lax.psum(counts, batch.axes) if batch.axes else counts)
     return concatenate_rows(parts)
 
 
 @jax.jit(static_argnums=(2, 3))
-def _count(x: jax.Array, divisor: jax.Array | None, size: int, shards: int) -> Counts:
+def _count(
+    x: jax.Array, divisor: jax.Array | None, size: int, shards: int, after: Counts | None
+) -> Counts:
     # A bin that could wrap is counted in parts, one per index of the row's first axis.
     parts = x.shape[:2] if size >= WRAP and x.ndim > 2 else (len(x), 1)
     slots = _bin_of(widen(x), divisor)
+    if after is not None:
+        # Adds zero. A barrier would be gone before XLA chooses the order.
+        slots += (after.rough[0, 0] < 0).astype(np.int32)
     if math.prod(parts) > 1:
         starts = (BINS + 1) * jnp.arange(math.prod(parts), dtype=np.int32)
         slots += starts.reshape((*parts, *[1] * x.ndim)[: x.ndim])
