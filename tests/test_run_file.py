@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zlib
 
+import jax
 import numpy as np
 import pytest
 
@@ -94,6 +95,14 @@ def test_a_file_cut_anywhere_opens_with_every_complete_step_and_resumes(path, li
         np.testing.assert_array_equal(norms_of(run), NORMS[:count])
         assert run.report().step == count
         np.testing.assert_array_equal(norms_of(write_run(path, NAMES, NORMS)), NORMS)
+
+
+def test_a_run_may_go_on_in_another_precision(path):
+    norms = [np.float32(2), np.float64(2.0**500), np.float32(0.5)]
+    with jaxgrad.Recorder(path) as recorder, jax.enable_x64(True):
+        for norm in norms:
+            recorder.record(jaxgrad.tree_stats({"w": norm}))
+    assert [step.norms["w"] for step in jaxgrad.load(path).steps] == list(map(float, norms))
 
 
 # The kernel ends this process at byte 20,000, with as little notice as SIGKILL gives.

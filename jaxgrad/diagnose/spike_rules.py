@@ -24,7 +24,7 @@ def gradient_spike(evidence: Evidence) -> Finding | None:
     # Near zero loss one hard batch is many times the median, but no larger than the first steps.
     factors = _jumps(evidence, steps, "gradient", _usual(evidence.run, "gradient") / 2, 0.9)
     routine = np.zeros(len(steps), bool)
-    for place in np.flatnonzero(factors.any(axis=1)):
+    for place in np.flatnonzero(factors.any(axis=1)).tolist():
         routine[place] = _is_routine(evidence, factors, place)
     serious = _spike(evidence, steps, factors * ~routine[:, None], "gradient", _REMEDY)
     return serious or _spike(evidence, steps, factors, "gradient", _REMEDY, _ROUTINE)

@@ -1,6 +1,7 @@
 """The three kinds of line in a run file, and how a step becomes one."""
 
-from collections.abc import Iterator, Sequence
+import array
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +14,7 @@ from jaxgrad.records.snapshot import Trace
 from jaxgrad.records.values import to_strict
 
 FORMAT, VERSION = "jaxgrad-run", 1
+_LABELS = 6  # the columns of a `Trace` before its norms
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -72,14 +74,34 @@ def step_lines(trace: Trace) -> Iterator[StepLine]:
         )
 
 
-def step_labels(line: StepLine) -> tuple[float, ...]:
-    """All of `line` but its norms, in the order of `Trace` and with its placeholders."""
-    loss, scale = (0.0 if value is None else value for value in (line.loss, line.loss_scale))
-    return line.step, line.marks, STAGES.index(line.nonfinite), loss, line.global_norm, scale
+class StepTable:
+    """Turns step lines back into a trace, in buffers that grow in place and are never copied."""
 
+    def __init__(self) -> None:
+        self._labels, self._norms = array.array("d"), bytearray()
+        self._dtype = np.dtype(np.float32)
 
-def trace_of(labels: Sequence[tuple[float, ...]], norms: Sequence[np.ndarray], rows: int) -> Trace:
-    """The trace of each step's `step_labels` and norms."""
-    stacked = np.array(norms) if norms else np.zeros((0, len(CHANNELS), rows), np.float32)
-    whole, real = np.split(np.array(labels, float).reshape(-1, 6).T, 2)
-    return Trace(*whole.astype(np.int32), *real.astype(stacked.dtype), stacked)  # pyright: ignore
+    @property
+    def last(self) -> int:
+        """The last step, or -1."""
+        return int(self._labels[-_LABELS]) if self._labels else -1
+
+    def append(self, line: StepLine) -> None:
+        norms = line.norms.unpack()
+        if norms.itemsize > self._dtype.itemsize:
+            self._norms = bytearray(np.frombuffer(self._norms, self._dtype).astype(np.float64).data)
+            self._dtype = np.dtype(np.float64)
+        self._norms += norms.astype(self._dtype, copy=False).tobytes()
+        loss, scale = (0.0 if value is None else value for value in (line.loss, line.loss_scale))
+        stage = STAGES.index(line.nonfinite)
+        self._labels.extend((line.step, line.marks, stage, loss, line.global_norm, scale))
+
+    def pop(self) -> None:
+        steps = len(self._labels) // _LABELS
+        del self._labels[-_LABELS:], self._norms[len(self._norms) // steps * (steps - 1) :]
+
+    def trace(self, rows: int) -> Trace:
+        """The steps. None can be added afterwards."""
+        whole, real = np.split(np.array(self._labels).reshape(-1, _LABELS).T, 2)
+        norms = np.frombuffer(self._norms, self._dtype).reshape(whole.shape[1], len(CHANNELS), rows)
+        return Trace(*whole.astype(np.int32), *real.astype(self._dtype), norms)  # pyright: ignore

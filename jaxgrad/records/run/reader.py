@@ -5,7 +5,6 @@ import dataclasses
 from typing import BinaryIO, NamedTuple
 
 import msgspec
-import numpy as np
 
 from jaxgrad.optim.journal import CHANNELS
 from jaxgrad.records.run.archive import Archive, Call, Rollback
@@ -18,9 +17,8 @@ from jaxgrad.records.run.lines import (
     Header,
     StateLine,
     StepLine,
+    StepTable,
     decode_line,
-    step_labels,
-    trace_of,
 )
 
 _MAX_HEADER_BYTES = 4096
@@ -102,22 +100,17 @@ class _Replay:
     """Applies lines in order."""
 
     fields: Fields = dataclasses.field(default_factory=dict)
-    labels: list[tuple[float, ...]] = dataclasses.field(default_factory=list)
-    norms: list[np.ndarray] = dataclasses.field(default_factory=list)
+    steps: StepTable = dataclasses.field(default_factory=StepTable)
     owners: list[Call] = dataclasses.field(default_factory=list)
     calls: list[Call] = dataclasses.field(default_factory=list)
     rollbacks: list[Rollback] = dataclasses.field(default_factory=list)
-
-    @property
-    def last_step(self) -> int:
-        return int(self.labels[-1][0]) if self.labels else -1
 
     @property
     def rows(self) -> int:
         return len(self.fields.get("leaves.names", ()))
 
     def rolls_back(self, line: object) -> bool:
-        return isinstance(line, StateLine) and line.first_step <= self.last_step
+        return isinstance(line, StateLine) and line.first_step <= self.steps.last
 
     def add(self, line: Header | StateLine | StepLine) -> None:
         if isinstance(line, StepLine):
@@ -128,29 +121,28 @@ class _Replay:
             raise ValueError("it begins a file of another format or version")
 
     def archive(self) -> Archive:
-        trace = trace_of(self.labels, self.norms, self.rows)
-        return Archive(trace, self.owners, self.calls, tuple(self.rollbacks))
+        return Archive(self.steps.trace(self.rows), self.owners, self.calls, tuple(self.rollbacks))
 
     def _add_state(self, line: StateLine) -> None:
         fields = self.fields | decode_changes(line.changes)
         if len(fields) > len(self.fields) or not fields:
-            rebuild(fields, trace_of([], [], self.rows))
+            rebuild(fields, StepTable().trace(self.rows))
         if self.fields and fields["leaves.names"] != self.fields["leaves.names"]:
             raise ValueError("it names other layers than the lines before it")
         if self.rolls_back(line):
-            self.rollbacks.append(Rollback(self.last_step, line.first_step))
-        while self.last_step >= line.first_step:
-            del self.labels[-1], self.norms[-1], self.owners[-1]
+            self.rollbacks.append(Rollback(self.steps.last, line.first_step))
+        while self.steps.last >= line.first_step:
+            self.steps.pop()
+            self.owners.pop()
         while self.calls and self.calls[-1].step >= line.first_step:
             del self.calls[-1]
         self.fields = fields
         self.calls.append(Call(fields, line.first_step, line.nonfinite_before, line.metrics))
 
     def _add_step(self, line: StepLine) -> None:
-        if not self.calls or not self.last_step < line.step <= self.calls[-1].step:
+        if not self.calls or not self.steps.last < line.step <= self.calls[-1].step:
             raise ValueError(f"step {line.step} is out of order, or its state line is missing")
         if line.norms.shape != (len(CHANNELS), self.rows):
             raise ValueError(f"its norms have shape {line.norms.shape}, for {self.rows} layers")
-        self.norms.append(line.norms.unpack())
-        self.labels.append(step_labels(line))
+        self.steps.append(line)
         self.owners.append(self.calls[-1])
