@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import jaxgrad
 from benchmarks import trees
 from benchmarks.timing import milliseconds, race, show
 
-TX = jaxgrad.watch(optax.sgd(1e-3))
+TX = jaxgrad.watch(optax.adamw(1e-3))
 
 
 def stepper(leaves):
@@ -46,12 +47,6 @@ def record(path, start, advance, steps, period):
     return seconds / steps
 
 
-def timed(call):
-    began = time.perf_counter()
-    result = call()
-    return result, time.perf_counter() - began
-
-
 def main():
     figures = {}
     scripts = {"ours": "import jaxgrad", "base": "import jax, optax"}
@@ -61,6 +56,7 @@ def main():
             for k, s in scripts.items()
         },
         7,
+        lead_in=False,
     )
     figures["`import jaxgrad`, beyond JAX and optax"] = milliseconds(
         imports["ours"] - imports["base"]
@@ -80,13 +76,17 @@ def main():
             figures[f"`record` every {period}, {label}"] = cost
             if period == 1:
                 continue
-            run, seconds = timed(functools.partial(jaxgrad.load, path))
+            seconds = race({"load": functools.partial(jaxgrad.load, path)}, 5, lead_in=False)[
+                "load"
+            ]
             tracemalloc.start()
-            jaxgrad.load(path)
+            run = jaxgrad.load(path)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            figures[f"`load`, {label}"] = f"{seconds:.2f} s, {peak / 1e6:.0f} MB at the peak"
+            figures[f"`load`, {label}"] = (
+                f"{milliseconds(seconds)}, {peak / 1e6:.0f} MB at the peak"
+            )
             page = path.with_suffix(".html")
-            seconds = timed(functools.partial(run.to_html, page))[1]
+            seconds = timeit.timeit(functools.partial(run.to_html, page), number=1)
             figures[f"`to_html`, {label}"] = f"{seconds:.1f} s, {page.stat().st_size / 1e6:.1f} MB"
     show("On the host", [{"Work": work, "Cost": cost} for work, cost in figures.items()])

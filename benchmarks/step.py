@@ -11,13 +11,13 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 import jaxgrad
-from benchmarks.timing import compile_fresh, hand_written, milliseconds, overhead, race, show
+from benchmarks.timing import compile_fresh, hand_written, milliseconds, overhead, race, ratio, show
 from jaxgrad.cli.transformer import init_params, next_byte_loss, text_batches
 
 ADAMW = optax.adamw(3e-4)
 TOKENS = next(text_batches(4, 64))
 ROUND = 10  # steps, so that each round includes those on which the watcher does more
-ROUNDS = 15
+ROUNDS = 40
 
 
 def plain_step(tx, extra, gradient=None):
@@ -108,7 +108,7 @@ def watched():
     for name, trainer in trainers.items():
         steps = {label: trainer(params, *contender) for label, contender in CONTENDERS.items()}
         calls = {label: functools.partial(repeat, step, ROUND) for label, step in steps.items()}
-        times = race(calls, ROUNDS)
+        times = race(calls, ROUNDS, lead_in=False)
         plain = times.pop("plain")
         added = {label: overhead(seconds, plain) for label, seconds in times.items()}
         rows.append({"Trainer": name, "Plain step": milliseconds(plain / ROUND), **added})
@@ -122,7 +122,7 @@ def repeat(call, times):
 
 def compiling():
     params, seconds = init_params(128, 25, 64), {}
-    for _ in range(3):
+    for _ in range(5):
         for label, (tx, extra) in CONTENDERS.items():
             if label != "plain again":
                 compiled = compile_fresh(plain_step(tx, extra), params, tx.init(params), TOKENS)
@@ -130,6 +130,7 @@ def compiling():
     plain = np.array(seconds.pop("plain"))
     added = {label: np.array(times) - plain for label, times in seconds.items()}
     cells = {k: f"+{np.median(v):.1f} s ({v.min():.1f} to {v.max():.1f})" for k, v in added.items()}
+    cells["`watch` over hand-written"] = ratio(added["`watch`"], added["hand-written"])
     show("Compile time, 306 leaves", [{"Plain step": f"{np.median(plain):.1f} s", **cells}])
 
 

@@ -43,12 +43,18 @@ def compile_fresh(function, *args, **options):
     return Compiled(compiled, time.perf_counter() - start)
 
 
-def race(contenders, rounds):
-    """Seconds per round for each contender, in a shuffled order so that none always follows one."""
+def race(contenders, rounds, lead_in=True):
+    """Seconds per round for each contender, in a shuffled order so that none always follows one.
+
+    XLA frees scratch memory after a call returns, which can take 50 ms out of the next. With
+    `lead_in`, that next call is an untimed one.
+    """
     seconds = {name: [] for name in contenders}
     rng = np.random.default_rng(0)
     for _ in range(WARM_UP_ROUNDS + rounds):
         for name in rng.permutation(list(contenders)):
+            if lead_in:
+                jax.block_until_ready(contenders[name]())
             start = time.perf_counter()
             jax.block_until_ready(contenders[name]())
             seconds[name].append(time.perf_counter() - start)
@@ -56,7 +62,7 @@ def race(contenders, rounds):
 
 
 def milliseconds(seconds):
-    return f"{1e3 * np.median(seconds):.3g} ms"
+    return f"{float(f'{1e3 * np.median(seconds):.3g}'):g} ms"
 
 
 def ratio(above, below):
