@@ -1,4 +1,4 @@
-"""Ten runs written after the rules were tuned. All labels are model-labelled."""
+"""Ten runs written after the rules were first tuned. All labels are model-labelled."""
 
 import flax.linen as nn
 import jax.numpy as jnp
