@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxgrad
 from tests.helpers import feed
@@ -90,6 +92,28 @@ def test_a_healthy_run_has_no_finding_at_any_loss_scale(run):
             "keep",
         )
     assert report.layers["layer_0/kernel"].is_exploding
+
+
+mishaps = st.tuples(
+    st.integers(0, STEPS - 1),
+    st.sampled_from([1, STEPS]),
+    st.sampled_from([0, 3, slice(None)]),
+    st.sampled_from([0, 1e-9, 50, 1e9, np.inf, np.nan]),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(mishaps, max_size=3), st.sampled_from([1, 0, -1]))
+def test_any_run_gets_a_verdict_that_dates_its_first_nan(mishaps, loss_factor):
+    run, factors = Script(), np.ones((STEPS, DEPTH))
+    for step, length, layer, factor in mishaps:
+        factors[step : step + length, layer] = factor
+    run.scale(factors)
+    run.losses *= loss_factor
+    report, bad = run.report(), np.flatnonzero(~np.isfinite(factors).all(axis=1))
+    assert jaxgrad.Report.from_json(report.to_json()) == report
+    assert report.nonfinite_steps == len(bad)
+    assert [f.step for f in report.findings if f.kind == "nonfinite"] == bad[:1].tolist()
 
 
 def test_vanishing_blames_the_first_layers_and_flow_agrees(run):
