@@ -62,7 +62,8 @@ def race(contenders, rounds, lead_in=True):
 
 
 def milliseconds(seconds):
-    return f"{float(f'{1e3 * np.median(seconds):.3g}'):g} ms"
+    digits = np.format_float_positional(1e3 * np.median(seconds), 3, fractional=False, trim="-")
+    return f"{digits} ms"
 
 
 def ratio(above, below):

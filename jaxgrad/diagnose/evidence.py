@@ -51,6 +51,11 @@ class Evidence:
         applying = np.mean(~self.snapshot.recent.has(Mark.ACCUMULATING))
         return round((self.snapshot.step - self.snapshot.start) * applying)
 
+    @property
+    def long_watched(self) -> bool:
+        """Whether enough steps have passed for a level loss to count as evidence."""
+        return self.age >= 5 * self.limits.settling_steps
+
     @cached_property
     def trained(self) -> np.ndarray:
         """The rows that are meant to train."""

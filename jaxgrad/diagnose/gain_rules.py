@@ -37,7 +37,7 @@ def oversized_inputs(evidence: Evidence) -> Finding | None:
     rms = evidence.rms(evidence.gradient_at_start)
     # Saturation hides most of that gradient, so less is asked of a run that is not learning.
     stuck = evidence.progress is not None and evidence.progress < 2 * limits.stalled_progress
-    stuck = stuck and evidence.age >= 5 * limits.settling_steps
+    stuck = stuck and evidence.long_watched
     rows &= rms > (1 if stuck else limits.large_output / 10) * rms[evidence.biases].max(initial=0)
     if not rows.any():
         return None

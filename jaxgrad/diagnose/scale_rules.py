@@ -170,7 +170,7 @@ def exploding_at_once(evidence: Evidence) -> Finding | None:
         moved = floored_ratio(run.channel("update")[0], params, sizes)
         rows &= moved > np.maximum(limits.huge_update, _LOWEST_ORDINARY_RATE * ratios)
     # A regression's first loss is large too, but it goes on to learn.
-    wrecked = evidence.dying or (rows.any() and not evidence.gradient_now[rows].all())
+    wrecked = evidence.dying or not evidence.gradient_now[rows].all()
     if not (rows.any() and wrecked):
         return None
     layers = evidence.names(rows, ratios)
@@ -220,7 +220,7 @@ def _stuck_at_a_fair_rate(evidence: Evidence) -> bool:
     if not (evidence.stalled and len(evidence.applied) and evidence.from_scratch):
         return False
     moves = evidence.peak_ratios[0][evidence.weights].max() >= evidence.limits.timid_update
-    return moves and evidence.age >= 5 * evidence.limits.settling_steps
+    return moves and evidence.long_watched
 
 
 def _barely_moved(evidence: Evidence) -> bool:

@@ -195,19 +195,18 @@ def _loss_recovered(evidence: Evidence, last_spike: int, first_spike: int) -> bo
     return enough and bool(np.median(after[-8:]) <= np.median(before[-8:]))
 
 
-def _updates_around(steps: Trace, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The norms of the updates to `rows` on the last steps before `step`, and from it on."""
+def _updates_around(
+    steps: Trace, step: int, rows: np.ndarray, delay: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The norms of the updates to `rows` just before `step`, and from `step + delay` on."""
     steps = steps[steps.has(Mark.UPDATES) & ~steps.has(Mark.ACCUMULATING)]
     sizes = steps.channel("update")[:, rows].astype(float)
-    return sizes[steps.steps < step][-8:], sizes[steps.steps >= step]
+    return sizes[steps.steps < step][-8:], sizes[steps.steps >= step + delay]
 
 
 def _updates_stunned(steps: Trace, step: int, rows: np.ndarray) -> bool:
     """Whether updates fell soon after a spike and stayed tiny, as Adam's do after a huge one."""
-    before, after = (
-        _updates_around(steps, step, rows)[0],
-        _updates_around(steps, step + _WINDOW, rows)[1],
-    )
+    before, after = _updates_around(steps, step, rows, delay=_WINDOW)
     if not (len(before) and len(after)):
         return False
     return bool(np.any(after[[0, -1]].max(axis=0) < before.min(axis=0) / 10))

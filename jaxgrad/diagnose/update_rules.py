@@ -27,10 +27,11 @@ def update_too_large(evidence: Evidence) -> Finding | None:
         return None
     typical, worst = np.quantile(peaks[judged], [0.5, 1], method="lower")
     settled = evidence.age >= limits.settling_steps
-    suffers = overshot or (settled and (evidence.stalled or _shut_down(evidence)))
     huge = typical >= limits.huge_update and (settled or evidence.blew_up)
     # One layer with a rate of its own counts only when it is far out and the loss shows it.
-    if not (huge or (suffers and max(typical, worst / 10) >= limits.large_update)):
+    large = max(typical, worst / 10) >= limits.large_update
+    harmful = large and (overshot or (settled and (evidence.stalled or _shut_down(evidence))))
+    if not (huge or harmful):
         return None
     rows = judged & (peaks >= min(limits.large_update, worst))
     return Finding(

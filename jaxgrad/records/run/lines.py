@@ -75,7 +75,7 @@ def step_lines(trace: Trace) -> Iterator[StepLine]:
 
 
 class StepTable:
-    """Turns step lines back into a trace, in buffers that grow in place and are never copied."""
+    """Turns step lines back into a trace, in growing buffers that the trace then shares."""
 
     def __init__(self) -> None:
         self._labels, self._norms = array.array("d"), bytearray()
