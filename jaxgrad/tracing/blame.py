@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from jaxgrad.tracing import program
-from jaxgrad.tracing.callback import callback_p
+from jaxgrad.tracing.callback import SENDERS
 from jaxgrad.tracing.derivatives import losses_in
 from jaxgrad.tracing.failures import (
     FINITE,
@@ -37,7 +37,6 @@ _FAILURES_TOLD_APART = 8
 # Stands in for a NaN or inf that is left out of a rerun. It is in the domain of most functions.
 _HARMLESS = 0.5
 _SELECTING = frozenset({"where", "select", "select_n", "cond", "switch", "piecewise"})
-_PRINTS = frozenset({"debug_callback", "debug_print", callback_p.name})
 # Operations whose own values explain a failure of their derivative.
 _KEPT = frozenset(
     {"eigh", "eig", "svd", "qr", "pow", "acos", "asin", "log", "sqrt", "rsqrt", "div"}
@@ -101,7 +100,7 @@ class Tracker:
 
     def _step(self, eqn: JaxprEqn, operands: list[Tracked], caller: Place) -> list[Tracked]:
         name = eqn.primitive.name
-        if name in _PRINTS:
+        if name in SENDERS:
             return []
         if name in program.CALLS:
             return self.run(program.body_of(eqn), operands, caller.enter(eqn))

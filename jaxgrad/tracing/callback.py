@@ -19,6 +19,8 @@ _Receiver = Callable[..., None]
 _thread = threading.local()
 callback_p = Primitive("jaxgrad_callback")
 callback_p.multiple_results = True
+# The primitives that hand values to the host, and get nothing back.
+SENDERS = frozenset({"debug_callback", "debug_print", callback_p.name})
 
 
 def call_host(receive: Callable[[Any], None], tree: Any) -> None:

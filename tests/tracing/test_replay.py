@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxgrad.tracing.callback import call_host
 from jaxgrad.tracing.loss.opening import open_program
 from jaxgrad.tracing.loss.replay import replay
 
@@ -48,3 +50,17 @@ def test_an_edit_at_any_depth_equals_the_edited_function(wrappers):
     both = (edited, build(lambda x: jnp.sin(x) / 2))
     actual, expected = jax.jit(lambda x: [jax.value_and_grad(fn)(x) for fn in both])(X)
     np.testing.assert_allclose(np.hstack(actual), np.hstack(expected), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("send", [jax.debug.callback, call_host])
+def test_a_branch_that_is_not_taken_sends_nothing_to_the_host(send):
+    sent = []
+
+    def fn(x):
+        return jax.lax.cond(x[0] > 0, lambda: send(sent.append, x) or x, lambda: -x)
+
+    flow = open_program(jax.make_jaxpr(fn)(X))
+    run = jax.jit(lambda x: replay(flow, flow.outputs, {flow.inputs[0]: x}, [])[0])
+    jax.block_until_ready([run(X), run(-X)])
+    jax.effects_barrier()
+    np.testing.assert_array_equal(sent, [-X])

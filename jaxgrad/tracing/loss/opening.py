@@ -14,11 +14,12 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgrad.tracing import program
+from jaxgrad.tracing.callback import SENDERS
 from jaxgrad.tracing.loss.dataflow import CARRY, FINAL, SLICE, STACK, Dataflow, Node, Region, Tensor
 from jaxgrad.tracing.loss.sharded import Joining, Run, ShardMap
 
 # A branch with one of these may raise or never end, so it must not run unless it is taken.
-_UNSAFE = frozenset({"while", "pure_callback", "io_callback", "debug_callback", "debug_print"})
+_UNSAFE = SENDERS | {"while", "pure_callback", "io_callback"}
 
 
 def open_program(body: program.Body, taken: Mapping[Hashable, int] | None = None) -> Dataflow:
