@@ -3,6 +3,7 @@
 from benchmarks.zoo.cases import (
     digits,
     eighth,
+    eleventh,
     fields,
     fifth,
     fourth,
@@ -10,13 +11,12 @@ from benchmarks.zoo.cases import (
     second,
     seventh,
     sixth,
+    tenth,
     third,
 )
 
-BATCHES = {
-    batch.__name__.rpartition(".")[2]: batch
-    for batch in (digits, fields, second, third, fourth, fifth, sixth, seventh, eighth, ninth)
-}
+_EARLIER = (digits, fields, second, third, fourth, fifth, sixth, seventh, eighth, ninth)
+BATCHES = {batch.__name__.rpartition(".")[2]: batch for batch in (*_EARLIER, tenth, eleventh)}
 HEALTHY = {name: case for batch in BATCHES.values() for name, case in batch.HEALTHY.items()}
 FAULTY = {name: case for batch in BATCHES.values() for name, case in batch.FAULTY.items()}
 
