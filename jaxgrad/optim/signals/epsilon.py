@@ -15,7 +15,9 @@ from jaxgrad.optim.signal import Shapes, Signal, Store, Values
 _FITTED_ROWS = 6
 _FEWEST_COORDINATES = 8
 _REACH = 300.0  # Epsilon is sought this far beyond the roots of `nu`.
-_CANDIDATES, _RIDGE = 40, 1e-12
+_SPACING, _RIDGE = np.linspace(0, 1, 40), 1e-12
+# Of the four terms, two are divided by the denominator. This is its power in a product of two.
+_POWERS = np.add.outer([1, 1, 0, 0], [1, 1, 0, 0])
 _LARGEST_MISFIT = 0.02  # as a share of the squared update
 
 
@@ -40,11 +42,14 @@ def _read(values: Values, shapes: Shapes) -> Values:
 
 def _best_epsilon(sample: np.ndarray, typical: np.ndarray) -> float | None:
     gradient, update, parameter, first, second = sample
-    epsilons = np.geomspace(typical.min() / _REACH, typical.max() * _REACH, _CANDIDATES)
-    factors = 1 / (np.sqrt(second) + epsilons[:, None, None])
-    vectors = np.broadcast_arrays(first * factors, gradient * factors, parameter, update)
-    terms = np.stack(vectors, axis=-2)
-    misfits = _unexplained(terms @ terms.swapaxes(-1, -2)).mean(-1)
+    lowest, highest = typical.min() / _REACH, typical.max() * _REACH
+    epsilons = lowest * (highest / lowest) ** _SPACING
+    factors = 1 / (np.sqrt(second)[:, None] + epsilons[:, None])  # [rows, epsilons, coordinates]
+    terms = np.stack([first, gradient, parameter, update], axis=-1)
+    pairs = np.einsum("rci,rcj->rcij", terms, terms).reshape(*first.shape, -1)
+    by_power = pairs.sum(1, keepdims=True), factors @ pairs, factors**2 @ pairs
+    products = np.choose(_POWERS.ravel(), by_power).reshape(*factors.shape[:2], *_POWERS.shape)
+    misfits = _unexplained(products).mean(0)
     best = int(misfits.argmin())
     # Where all second moments are alike, as at a constant gradient, any epsilon fits.
     decided = misfits.max() > max(4 * misfits[best], np.finfo(np.float32).eps)

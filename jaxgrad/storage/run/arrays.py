@@ -53,10 +53,8 @@ def pack_each(arrays: np.ndarray) -> list[Packed]:
 
 
 def _effort(values: np.ndarray, size: int) -> int:
-    """Short arrays and measured floats hardly compress, and trying would be most of the cost."""
-    if size <= _SHORT_BYTES:
-        return 0
-    return 0 if values.dtype.kind == "f" and np.count_nonzero(values) > 0.7 * values.size else 1
+    """Only long arrays with many zeros gain much, and trying would be most of the cost."""
+    return int(size > _SHORT_BYTES and np.count_nonzero(values) <= 0.7 * values.size)
 
 
 @functools.cache

@@ -91,9 +91,7 @@ class RunWriter:
                 f"This state takes more than the {MAX_BYTES >> 20} MiB that a line of a run file "
                 "may hold. Watch fewer rows, or leave `histogram` off."
             )
-        self._append(
-            opening + _encode_lines((block_lines if in_blocks else step_lines)(news.steps))
-        )
+        self._append(opening, _encode_lines((block_lines if in_blocks else step_lines)(news.steps)))
         ledger.enter(news, stored)
         return news
 
@@ -122,7 +120,7 @@ class RunWriter:
             with self._path.open("r+b", buffering=0) as file:
                 yield file
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, *parts: bytes) -> None:
         with self._open() as file:
             if file.seek(0, os.SEEK_END) != self._end:
                 raise RuntimeError(
@@ -130,11 +128,11 @@ class RunWriter:
                     "or open a new `Recorder` to continue this file."
                 )
             try:
-                rest = memoryview(data)
-                while rest:
-                    rest = rest[file.write(rest) :]
+                for rest in map(memoryview, parts):
+                    while rest:
+                        rest = rest[file.write(rest) :]
             except BaseException as error:
                 file.truncate(self._end)
                 error.add_note(f"{self.name} is as it was before this call, and can be continued.")
                 raise
-        self._end += len(data)
+        self._end += sum(map(len, parts))
