@@ -98,7 +98,7 @@ def find_accumulation(before: Any, after: Any, layout: Layout) -> Accumulation |
 
 
 def find_moments(state: Any, grads: Arrays, layout: Layout) -> tuple[Arrays | None, Arrays | None]:
-    """The first and second moments in `state`: Adam's or, failing that, plain momentum's."""
+    """The first and second moments in `state`: Adam's, RMSprop's or plain momentum's."""
 
     def gathered(nodes: list[Any], field: str) -> Arrays | None:
         found: dict[str, jax.Array] = {}
@@ -114,6 +114,8 @@ def find_moments(state: Any, grads: Arrays, layout: Layout) -> tuple[Arrays | No
     adams = find_nodes(state, lambda node: {"mu", "nu"} <= {*getattr(type(node), "_fields", ())})
     if adams:
         return gathered(adams, "mu"), gathered(adams, "nu")
+    if scalers := find_nodes(state, lambda node: "nu" in getattr(type(node), "_fields", ())):
+        return None, gathered(scalers, "nu")
     traces = find_nodes(state, lambda node: isinstance(node, optax.TraceState))
     return gathered(traces, "trace"), None
 

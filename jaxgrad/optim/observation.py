@@ -58,7 +58,7 @@ class StepInputs(NamedTuple):
     probes: tuple[TreeStats, TreeStats] | None
     accumulation: Accumulation | None
     first_moments: Arrays | None  # Adam's `mu` or momentum's `trace` after this step, or zeros
-    second_moments: Arrays | None  # Adam's `nu`, likewise
+    second_moments: Arrays | None  # Adam's or RMSprop's `nu`, likewise
 
 
 @dataclasses.dataclass

@@ -81,6 +81,15 @@ def test_adams_epsilon_and_the_clip_before_it():
     assert np.exp(clipped["clipping.log_passed_norm"]) == approx(2, rel=1e-3)
 
 
+def test_the_epsilon_of_rmsprop():
+    usual, drowned = train(
+        lambda setting: optax.rmsprop(1e-3, eps=setting["eps"]),
+        [{"eps": eps, "noise": 1.0} for eps in (1e-8, 1e4)],
+    )
+    assert usual["epsilon.share"].max() < 0.01
+    assert drowned["epsilon.share"].min() > 0.95
+
+
 def test_idle_and_copied_units_along_either_axis():
     weight = RNG.normal(size=(8, 200)).astype("f4")
     weight[:2], weight[:, 100:] = 0, weight[:, 100:101]

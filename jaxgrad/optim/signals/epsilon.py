@@ -1,7 +1,7 @@
-"""How much of the denominator of Adam's update is its epsilon.
+"""How much of the denominator of Adam's or RMSprop's update is its epsilon.
 
 The state does not hold epsilon, so the host finds the one that best explains a sample of updates as
-`a * mu / (sqrt(nu) + epsilon)`, with further terms for Nesterov's gradient and for decay. `share`
+`a * mu / (sqrt(nu) + epsilon)`, with further terms for the gradient itself and for decay. `share`
 is each row's median of `epsilon / (sqrt(nu) + epsilon)`, and is NaN for a row with no such moments.
 It is absent if no epsilon explains the updates.
 """
