@@ -10,7 +10,7 @@ import numpy as np
 from jaxgrad.diagnose.loss import CLEAR_OF_NOISE, LossCurve, loss_curve
 from jaxgrad.diagnose.structure import Structure, structure_of
 from jaxgrad.diagnose.thresholds import Thresholds
-from jaxgrad.diagnose.updates import Updates, measure_updates, only
+from jaxgrad.diagnose.updates import UPPER_QUARTILE, Updates, measure_updates, only
 from jaxgrad.optim.observation import StepFlag
 from jaxgrad.records.snapshot import Snapshot, Trace
 
@@ -29,6 +29,7 @@ MOST_STEPS, NEARLY_ALL = 0.8, 0.9
 MARGIN = 10  # by which a limit moves where there is more, or less, to go on
 GROWN = 1.2  # times its first norm: a weight that has changed less has stayed as it was
 _SHORT_WAY = 0.3  # of a weight's norm
+_NEAR_ZERO_RMS = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,8 +204,16 @@ class RunFacts:
         # A fine-tune takes such steps on purpose.
         if self.learned or not self.from_scratch:
             return False
-        travelled = self.age * np.median(updates.now[updates.driven])
-        return bool(2 * updates.typical_peak < self.limits.timid_update and travelled < _SHORT_WAY)
+        rows = updates.driven & self.sized
+        rows = rows if rows.any() else updates.driven
+        travelled = self.age * np.median(updates.now[rows])
+        peak = np.quantile(updates.peaks[rows], UPPER_QUARTILE)
+        return bool(2 * peak < self.limits.timid_update and travelled < _SHORT_WAY)
+
+    @cached_property
+    def sized(self) -> np.ndarray:
+        """The rows that started far enough from zero to measure a step by."""
+        return self.rms(self.params_at_start) > _NEAR_ZERO_RMS
 
     @cached_property
     def overshot(self) -> bool:

@@ -30,6 +30,10 @@ def oversize_evidence(
         # Unbounded layers scale the output alike, so the loss depends alike on each of them.
         strengths = (facts.gradient_at_start * facts.params_at_start)[judged]
         unbounded = strengths.max() <= _ALIKE * strengths.min()
+    if (bias := facts.model.output_bias) is not None:
+        # A recurrence hides its growth from its own gradients, but not from the output layer's.
+        rms = facts.rms(facts.gradient_at_start)
+        unbounded |= rms[facts.model.output] > facts.limits.large_output * rms[bias] > 0
     effect = "The layers pass it on." if unbounded else "Something like a tanh cuts it off."
     return Evidence(
         layers,

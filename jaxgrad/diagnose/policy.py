@@ -61,8 +61,10 @@ class Observed(NamedTuple):
 
 def rank(facts: RunFacts, fired: list[Observed]) -> list[tuple[Observed, Severity]]:
     """Causes first, without the symptoms that they explain. `fired` is in the order of `RULES`."""
-    measured = {f.kind for f in fired if not (f.rule.inferred or f.evidence.harmless)}
-    fired = [f for f in fired if not (f.rule.inferred and f.kind in measured)]
+    measured = [f for f in fired if not (f.rule.inferred or f.evidence.harmless)]
+    is_built_in = any(f.step == facts.snapshot.start for f in measured)
+    kinds = {f.kind for f in measured}
+    fired = [f for f in fired if not (f.rule.inferred and (is_built_in or f.kind in kinds))]
     ordered = sorted(fired, key=_place)
     ran_away = any(_can_end_in_nan(facts, found) for found in fired) or facts.blew_up
     # Among NaNs the fatal one comes first, and before all else unless something built up to it.

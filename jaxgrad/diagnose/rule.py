@@ -35,7 +35,8 @@ class Rule:
     """A check with its words. `message` and `remedy` are format strings over its `Evidence`.
 
     Most rules are asked only about a run that has finite gradients of something that trains. An
-    `inferred` rule goes by the damage, and yields to any that has measured a fault of its kind.
+    `inferred` rule goes by the damage, and yields to any that has measured a fault of its kind, or
+    one that the run began with.
     """
 
     id: str

@@ -98,7 +98,9 @@ def spike_evidence(facts: RunFacts, steps: Trace, factors: np.ndarray) -> Eviden
     )
     # A jump this far out is bad data or a bug, even if the run got over it.
     limit = great if facts.learned else facts.limits.spike_factor
-    forgivable = steps.global_norms[place] < limit * early_global_norm(facts)
+    # The norm of a likelihood's gradient grows as the fit sharpens.
+    level = max(early_global_norm(facts), np.median(steps.global_norms[:place]))
+    forgivable = steps.global_norms[place] < limit * level
     long_over = steps.steps[-1] - spiked[-1] >= NEIGHBOURS
     if forgivable and long_over and facts.loss and not facts.loss.set_back(step):
         return excused(evidence, "The run has recovered.")

@@ -44,6 +44,11 @@ class Structure(NamedTuple):
         return bool(self.chains or (self.bias_of != NO_ROW).sum() > 1 or (self.layers > 1).any())
 
     @property
+    def is_free(self) -> bool:
+        """Whether its parameters stand side by side, with no hidden units that could be lost."""
+        return self.head is None or not self.is_layered
+
+    @property
     def output_bias(self) -> int | None:
         """The one row whose gradient is that of the output, and has passed through no weight."""
         row = NO_ROW if self.output is None else int(self.bias_of[self.output])

@@ -263,8 +263,44 @@ def test_too_low_a_rate_but_not_a_warm_up(run):
     run.losses[:], run.rates[:] = 2, 1e-4
     report = run.report()
     assert (cause(report), report.advice.learning_rate) == (("small-updates", ALL), "raise")
-    run.rates *= np.linspace(0, 1, STEPS)[:, None]
+    run.rates *= np.linspace(0, 40, STEPS)[:, None]
     assert run.report().health == "healthy"
+
+
+def test_a_warm_up_that_would_take_for_ever_is_too_low_a_rate(run):
+    run.losses[:], run.rates[:] = 2, np.linspace(0, 1e-4, STEPS)[:, None]
+    assert run.report(STEPS // 2).health == "healthy"
+    assert cause(run.report()) == ("small-updates", ALL)
+    assert "as in a warm-up" in run.report().findings[0].message
+
+
+def test_a_group_may_be_a_hundred_times_slower_only_in_a_fine_tune(run):
+    run.rates[:, :2] /= 150
+    assert cause(run.report()) == ("slow-group", {"layer_0"})
+    run.params[:, BIASES] = 0.1
+    assert run.report().health == "healthy"
+
+
+def test_one_layer_that_large_steps_have_swollen(run):
+    run.rates[:10, 3] = 8
+    assert run.report().health == "healthy"
+    run.params[10:, 3] *= 20
+    assert cause(run.report()) == ("large-updates", {"layer_1"})
+
+
+@pytest.mark.parametrize(("start", "rules"), [(100.0, ["distant-start"]), (1.0, [])])
+def test_free_parameters_that_start_far_out(start, rules):
+    tx = jaxgrad.watch(optax.adam(0.02))
+
+    def step(carry, _):
+        params, state = carry
+        value, grads = jax.value_and_grad(lambda p: ((p["effects"] - 0.5) ** 2).sum())(params)
+        updates, state = tx.update(grads, state, params, value=value)
+        return (optax.apply_updates(params, updates), state), None
+
+    params = {"effects": start * np.linspace(-2, 2, 20, dtype="f4")}
+    (_, state), _ = jax.lax.scan(step, (params, tx.init(params)), length=300)
+    assert [finding.rule for finding in jaxgrad.report(state).findings][:1] == rules
 
 
 def test_rounding_in_the_first_loss_changes_nothing(run):
@@ -325,7 +361,7 @@ def test_a_schedule_has_ended_if_the_rate_fell_and_not_if_the_weights_grew(
 
 def test_a_gradient_that_dies_under_a_noisy_loss_is_a_collapse(run):
     run.scale(np.geomspace(1, 1e-6, STEPS)[:, None])
-    run.losses = 1 + np.exp(-STEP / 10) + 12 * NOISE
+    run.losses = 1 + np.exp(-STEP / 10) + 30 * NOISE
     assert cause(run.report())[0] == "fading-gradients"
     for converged in (np.exp(-STEP / 10) * (1 + NOISE), 1 + np.exp(-STEP / 10) + 4 * NOISE):
         run.losses = converged

@@ -29,21 +29,24 @@ def check(facts: RunFacts) -> Evidence | None:
     gradient, update = facts.signal("scale.cosine"), facts.signal("direction.parameter_cosine")
     kept, asked = facts.gradient_growth, np.fmax(gradient, facts.shrinking_shares) > NEARLY_ALL
     penalised = asked & (kept < LEANING * kept[model.biases].max(initial=0))
-    to_zero = (update < -ALIGNED) | (ratios * MARGIN**2 < 1)
+    loss, updates = facts.loss, facts.updates
+    # Before a normalisation, a sound decay may shrink a weight tenfold while the loss falls.
+    to_zero = (update < -ALIGNED) | (ratios * (MARGIN if facts.stalled else MARGIN**2) < 1)
+    to_zero |= loss is not None and loss.gave_back_its_gain() and facts.stalled
     decayed = (gradient < -LEANING) | (to_zero & (gradient < LEANING))
     # A large gradient that pulls a weight outwards, and yet does not move it that way.
     pulled = gradient < -PULLING
     # Any decay ends in such a balance, so a weaker pull counts only if little has been learnt.
-    loss, updates = facts.loss, facts.updates
     if loss and updates and loss.fall < MARGIN * loss.noise and facts.from_scratch:
         could_have_grown = facts.age * updates.now > MARGIN
         pulled |= (facts.shrinking_shares < 1 - MOST_STEPS) & (ratios < GROWN) & could_have_grown
     held_back = pulled & (np.abs(update) < LEANING)
     held_back &= facts.age >= LONG_RUN and facts.gradient_persists
-    rows = model.matrices & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)
+    rows = model.weights & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)
     # Decay is all that moves a network that huge steps have killed. With no steps, there is none.
-    rows &= not updates or 0 < updates.typical_peak <= 1
-    if 2 * rows.sum() <= model.matrices.sum():
+    if updates and not 0 < updates.typical_peak <= 1:
+        rows &= held_back & (kept > LEANING) & (updates.typical_peak > 0)
+    if 2 * rows.sum() <= model.weights.sum():
         return None
     values = {"norm_ratio": np.median(ratios[rows]), "cosine": np.median(gradient[rows])}
     return Evidence(facts.names(rows, -ratios), values, step=facts.snapshot.start)

@@ -2,12 +2,11 @@
 
 When a run converges, both go. If only the gradient goes, the model is still wrong and can no longer
 feel it: its output has saturated. Fires when the gradient has fallen 100 times further than the
-noise, or 10 times if the noise is then 3 times what all the weights could do to the loss. A noise
-that has shrunk, to under a sixth of the loss's fall, is taken for a sound floor.
+noise, or 10 times if the noise is then 3 times what all the weights could do to the loss. Once the
+loss has clearly fallen, its noise is taken for a sound floor.
 """
 
 from jaxgrad.diagnose.facts import LONG_RUN, MARGIN, RunFacts
-from jaxgrad.diagnose.loss import CLEAR_OF_NOISE
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.wording import CHECK_THE_BOUND
 
@@ -17,7 +16,7 @@ def check(facts: RunFacts) -> Evidence | None:
     if loss is None or facts.age < LONG_RUN or not loss.keeps_its_noise:
         return None
     # Some noise is luck that no model removes, such as a controller's starting state.
-    if loss.noise < min(loss.opening_noise, loss.fall / (2 * CLEAR_OF_NOISE)):
+    if loss.fell:
         return None
     share = facts.gradient_share
     growth = facts.limits.exploding_growth / (MARGIN if facts.has_no_grip else 1)

@@ -1,19 +1,20 @@
 """A branch that the model has learnt to do without, as when a posterior collapses.
 
 Fires when 80% of the sampled gradients have asked for the branch's last layer to be smaller, and
-the gradient of each of its weights has faded ten times further than that of any other.
+the gradient of each of its weights has faded ten times further than that of any other. It waits
+300 steps, since a sound branch also begins by shrinking a random output.
 """
 
 import numpy as np
 
 from jaxgrad.diagnose.damage import silenced_branches
-from jaxgrad.diagnose.facts import LONG_RUN, RunFacts
+from jaxgrad.diagnose.facts import PATIENCE, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.wording import EXAMINE
 
 
 def check(facts: RunFacts) -> Evidence | None:
-    if facts.age < LONG_RUN or not (rows := silenced_branches(facts)).any():
+    if facts.age < 2 * PATIENCE or not (rows := silenced_branches(facts)).any():
         return None
     growth = facts.gradient_growth
     return Evidence(facts.names(rows, -growth), {"gradient_share": np.median(growth[rows])})

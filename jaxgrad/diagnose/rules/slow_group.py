@@ -1,8 +1,8 @@
 """One group of parameters at a far lower rate than the rest.
 
-Fires when some weights have hardly moved (`small_update`), and their updates are 300 times below
-those of the others, which their gradients do not account for. A fine-tune's slower base is seldom
-more than 100 times slower.
+Fires when some weights have hardly moved (`small_update`), and their updates are 100 times below
+those of the others, which their gradients do not account for. A model that was not new takes 300
+times, since a fine-tune may slow its base a hundredfold on purpose.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from jaxgrad.diagnose.facts import PRESENT_STEPS, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 
-GAP = 300.0
+GAP, GAP_FROM_SCRATCH = 300.0, 100.0
 
 
 def check(facts: RunFacts) -> Evidence | None:
@@ -24,11 +24,11 @@ def check(facts: RunFacts) -> Evidence | None:
     gap = np.median(updates.peaks[others]) / np.median(updates.peaks[slow])
     steps = updates.steps[-PRESENT_STEPS:]
     rates = steps.channel("update").sum(axis=0) / steps.channel("gradient").sum(axis=0)
+    limit = GAP_FROM_SCRATCH if facts.from_scratch else GAP
     # A small gradient makes a small update at the same rate, unless Adam scales it up.
     normalised = (facts.signal("epsilon.share")[slow] < 0.5).all()
-    if not (
-        gap >= GAP and (normalised or np.median(rates[others] / np.median(rates[slow])) > GAP**0.5)
-    ):
+    rate_gap = np.median(rates[others]) / np.median(rates[slow])
+    if not (gap >= limit and (normalised or rate_gap > limit**0.5)):
         return None
     return Evidence(
         facts.names(slow, -updates.peaks),

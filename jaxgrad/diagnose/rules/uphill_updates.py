@@ -3,12 +3,14 @@
 Gradient descent moves against the gradient. Momentum overshoots on up to a quarter of a healthy
 run's steps, but parameters that keep moving with the gradient have lost a minus sign: in the
 optimizer, or where its updates are applied. Fires when 60% of the sampled steps of most weights go
-uphill, or 80% if the gradient has died away.
+uphill, or 80% if the gradient has died away; or when the first 8 all did, and it has or the loss
+has risen far.
 """
 
 import numpy as np
 
-from jaxgrad.diagnose.facts import FEWEST_SAMPLES, MOST_STEPS, PULLING, RunFacts
+from jaxgrad.diagnose.facts import FEWEST_SAMPLES, MARGIN, MOST_STEPS, PULLING, RunFacts
+from jaxgrad.diagnose.inputs import ROUNDING_NOISE
 from jaxgrad.diagnose.rule import Evidence, Rule
 
 MAX_UPHILL_SHARE = 0.6
@@ -22,7 +24,7 @@ def check(facts: RunFacts) -> Evidence | None:
     judged = facts.model.weights & (facts.signal("descent.samples") >= FEWEST_SAMPLES)
     # Momentum coasts on for a while after the gradient has gone.
     limit = MOST_STEPS if facts.faded else MAX_UPHILL_SHARE
-    rows = judged & (uphill > limit) & (applied != 0)
+    rows = judged & ((uphill > limit) | _set_out_uphill(facts, subtracted)) & (applied != 0)
     # Decay may pull uphill on purpose, towards zero and against a gradient that pulls outwards.
     inwards = np.where(subtracted, 1, -1) * facts.signal("direction.parameter_cosine")
     rows &= ~(np.fmax(inwards, -facts.signal("scale.cosine")) > PULLING)
@@ -31,7 +33,11 @@ def check(facts: RunFacts) -> Evidence | None:
     rows &= ~np.isnan(applied) | facts.overshot | facts.blew_up
     # After huge steps it does so for good.
     rows &= not (facts.faded and facts.inflated)
-    if 2 * rows.sum() <= judged.sum():
+    if facts.updates:
+        rows &= ~((facts.updates.peaks > MARGIN) & (facts.gradient_growth < ROUNDING_NOISE))
+    # A weight whose gradient has run away takes over the steps, and leaves the rest to chance.
+    leads = facts.blew_up and rows[np.where(judged, facts.gradient_now, 0).argmax()]
+    if 2 * rows.sum() <= judged.sum() and not leads:
         return None
     remedy = (
         "These updates already have their minus sign: add them with `optax.apply_updates`."
@@ -46,6 +52,14 @@ def check(facts: RunFacts) -> Evidence | None:
         facts.snapshot.start,
         fatal=True,
     )
+
+
+def _set_out_uphill(facts: RunFacts, subtracted: np.ndarray) -> np.ndarray:
+    """A climb may end on a plateau, where the later steps show no direction."""
+    slopes = facts.snapshot.signals.get("periods.slope", np.zeros(0))
+    slopes = slopes[slopes != 0][:FEWEST_SAMPLES]
+    has_climbed = len(slopes) == FEWEST_SAMPLES and (facts.overshot or facts.faded)
+    return np.where(subtracted, (slopes < 0).all(), (slopes > 0).all()) & has_climbed
 
 
 RULE = Rule(

@@ -17,7 +17,9 @@ def check(facts: RunFacts) -> Evidence | None:
     deep = all(len(chain) > FEWEST_STAGES for chain in facts.model.chains)
     if deep and facts.stalled and facts.age >= LONG_RUN and updates:
         span /= MARGIN if updates.peaks[updates.driven].max() >= facts.limits.timid_update else 1
-    slope = chain_slope(facts, facts.gradient_now, facts.model.weights, 1 / span)
+    # A layer that starts at zero holds back those before it on purpose, until it has grown.
+    rows = facts.model.weights & (facts.params_at_start != 0)
+    slope = chain_slope(facts, facts.gradient_now, rows, 1 / span)
     if (slope := slope or stack_slope(facts, 1 / span)) is None:
         return None
     return Evidence(
