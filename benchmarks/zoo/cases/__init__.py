@@ -1,22 +1,12 @@
 """The batches of cases, in the order in which they were written."""
 
-from benchmarks.zoo.cases import (
-    digits,
-    eighth,
-    eleventh,
-    fields,
-    fifth,
-    fourth,
-    ninth,
-    second,
-    seventh,
-    sixth,
-    tenth,
-    third,
-)
+import importlib
 
-_EARLIER = (digits, fields, second, third, fourth, fifth, sixth, seventh, eighth, ninth)
-BATCHES = {batch.__name__.rpartition(".")[2]: batch for batch in (*_EARLIER, tenth, eleventh)}
+_NAMES = (
+    *("digits", "fields", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"),
+    *("ninth", "tenth", "eleventh", "twelfth"),
+)
+BATCHES = {name: importlib.import_module(f"{__name__}.{name}") for name in _NAMES}
 HEALTHY = {name: case for batch in BATCHES.values() for name, case in batch.HEALTHY.items()}
 FAULTY = {name: case for batch in BATCHES.values() for name, case in batch.FAULTY.items()}
 

@@ -105,20 +105,20 @@ HEALTHY = {
     "wythoff, momentum, stepped": wythoff(
         steps=2000, optimizer="momentum", rate=0.05, jump_at=1200.0, jump=0.1, clip=1.0, seed=9
     ),
-    "spin sampler": spin_sampler(steps=1000),
-    "spin sampler, short": spin_sampler(steps=300, rate=0.01, seed=1),
-    "spin sampler, gentle": spin_sampler(steps=3000, rate=5e-4, group_rate=100.0, seed=2),
-    "spin sampler, on policy": spin_sampler(steps=1500, explore=0.0, seed=3),
-    "spin sampler, off policy": spin_sampler(steps=2000, explore=1.0, gain=1.4, seed=4),
-    "spin sampler, one rate": spin_sampler(steps=2500, rate=5e-3, group_rate=1.0, seed=5),
-    "spin sampler, large rewards": spin_sampler(
+    "spin network": spin_sampler(steps=1000),
+    "spin network, short": spin_sampler(steps=300, rate=0.01, seed=1),
+    "spin network, gentle": spin_sampler(steps=3000, rate=5e-4, group_rate=100.0, seed=2),
+    "spin network, on policy": spin_sampler(steps=1500, explore=0.0, seed=3),
+    "spin network, off policy": spin_sampler(steps=2000, explore=1.0, gain=1.4, seed=4),
+    "spin network, one rate": spin_sampler(steps=2500, rate=5e-3, group_rate=1.0, seed=5),
+    "spin network, large rewards": spin_sampler(
         steps=1500, rate=2e-3, reward_shift=20.0, group_rate=50.0, clip=10.0, seed=6
     ),
-    "spin sampler, annealed": spin_sampler(
+    "spin network, annealed": spin_sampler(
         steps=3000, rate=0.01, warm_up=100.0, decay_steps=3000.0, weight_decay=1e-3, seed=7
     ),
-    "spin sampler, rmsprop": spin_sampler(steps=2000, optimizer="rmsprop", rate=1e-3, seed=8),
-    "spin sampler, rmsprop, restarts": spin_sampler(
+    "spin network, rmsprop": spin_sampler(steps=2000, optimizer="rmsprop", rate=1e-3, seed=8),
+    "spin network, rmsprop, restarts": spin_sampler(
         steps=1500,
         optimizer="rmsprop",
         rate=4e-3,
@@ -176,13 +176,13 @@ FAULTY = {
         "update_too_large", "wythoff, few positions", jump_at=1200.0, jump=1000.0
     ),
     "wythoff, momentum at 1e-6": severe("update_too_small", "wythoff, momentum", rate=1e-6),
-    "spin sampler, huge weights": severe("exploding saturated", "spin sampler", gain=40.0),
-    "spin sampler, biases of -6": severe(
-        "dead_units no_gradient", "spin sampler, on policy", bias=-6.0
+    "spin network, huge weights": severe("exploding saturated", "spin network", gain=40.0),
+    "spin network, biases of -6": severe(
+        "dead_units no_gradient", "spin network, on policy", bias=-6.0
     ),
-    "spin sampler at 1": severe("update_too_large", "spin sampler, one rate", rate=1.0),
-    "spin sampler, zero weights": severe(
-        "no_gradient symmetry dead_units", "spin sampler, rmsprop", gain=0.0
+    "spin network at 1": severe("update_too_large", "spin network, one rate", rate=1.0),
+    "spin network, zero weights": severe(
+        "no_gradient symmetry dead_units", "spin network, rmsprop", gain=0.0
     ),
     "drug kinetics, sgd at 3": severe(
         "update_too_large exploding nonfinite", "drug kinetics, sgd", rate=3.0
@@ -219,14 +219,14 @@ FAULTY = {
     "wythoff, constant weights": quiet("symmetry", "wythoff", alike=1.0),
     "wythoff, decay of 5": quiet("weight_decay", "wythoff, annealed", weight_decay=5.0),
     "wythoff, torso too fast": quiet("update_too_large saturated", "wythoff", group_rate=300.0),
-    "spin sampler, schedule in epochs": quiet(
-        "update_too_small", "spin sampler, annealed", decay_steps=130.0
+    "spin network, schedule in epochs": quiet(
+        "update_too_small", "spin network, annealed", decay_steps=130.0
     ),
-    "spin sampler, logZ slow": quiet(
-        "update_too_small", "spin sampler, large rewards", group_rate=0.05
+    "spin network, logZ slow": quiet(
+        "update_too_small", "spin network, large rewards", group_rate=0.05
     ),
-    "spin sampler at 0.2": quiet(
-        "update_too_large collapse dead_units", "spin sampler, on policy", rate=0.2
+    "spin network at 0.2": quiet(
+        "update_too_large collapse dead_units", "spin network, on policy", rate=0.2
     ),
     "drug kinetics, patient effects slow": quiet(
         "update_too_small", "drug kinetics", group_rate=1e-3
