@@ -1,4 +1,7 @@
-"""What a sink adds to the watched step of a small model whose whole run is one `scan`."""
+"""What a sink adds to the watched step of a small model whose whole run is one `scan`.
+
+Run it under `taskset -c 0`: on two cores, XLA's sharing of tiny kernels hides a few percent.
+"""
 
 import functools
 import tempfile
@@ -14,8 +17,8 @@ from benchmarks.timing import overhead, race, show
 from jaxgrad.measure.devices import any_member
 from jaxgrad.storage.run.background import wait_for_writes
 
-ROUNDS = 11
-SEEDS_AND_STEPS = ((1, 8192), (1, 32768), (16, 2048), (16, 8192))
+ROUNDS = 5
+SEEDS_AND_STEPS = ((1, 16384), (16, 4096))
 
 
 def trainer(wrap, seeds, steps, recorder=None):
@@ -69,11 +72,13 @@ def compare(seeds, steps, folder):
     with_sink = functools.partial(jaxgrad.watch, sink=recorder)
     runs = {
         "Watched": trainer(jaxgrad.watch, seeds, steps),
+        "Watched again": trainer(jaxgrad.watch, seeds, steps),
         "A sink": trainer(with_sink, seeds, steps, recorder),
         "An empty `jax.debug.callback`": trainer(with_an_empty_callback, seeds, steps),
         "A guard": trainer(lambda tx: jaxgrad.watch(jaxgrad.guard(tx)), seeds, steps),
     }
-    seconds = race(runs, ROUNDS, lead_in=False)
+    # Alerts get a share of the clock's time. The lead-in spends what the others' turns earned them.
+    seconds = race(runs, ROUNDS)
     watched = seconds.pop("Watched")
     step = f"{1e6 * jnp.median(watched) / steps:.0f} µs"
     row = {"Seeds": seeds, "Steps": steps, "Watched step": step}
