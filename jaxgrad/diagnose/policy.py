@@ -26,6 +26,7 @@ _EXPLAINS = {
     "zero-weights": {"dead_units"},
     "vanishing": _TOO_WEAK | {"dead_units"},
     "update_lost": _TOO_WEAK,
+    "saturating-bias": _TOO_WEAK,
     "epsilon": {"update_too_small"},
     "nonfinite": {"ended-schedule"},
 }

@@ -121,6 +121,7 @@ def _output(
     # An embedding table shares the vocabulary with the head, but it has no bias.
     users = Counter(n for row in np.flatnonzero(widths) for n in set(shapes[row]))
     unused = np.array([len(s) == 2 and users[n] == 1 for s, n in zip(shapes, widths, strict=True)])
+    unused |= widths == 1  # No hidden layer is as narrow, though the input may be.
     # A wide layer before a reshape into channels feeds no matrix either.
     is_narrow = (widths < widths[guess]) | (len(shapes[guess]) == 2)
     heads = np.flatnonzero(unused & (widths > 0) & is_narrow)

@@ -51,6 +51,11 @@ class Updates:
         return np.median(self.ratios[-_LATEST:], axis=0)
 
     @cached_property
+    def midway(self) -> np.ndarray:
+        """Each row's ratio halfway through the run, before a schedule may have wound it down."""
+        return self.ratios[np.searchsorted(self.steps.steps, self.steps.steps[[0, -1]].mean()) - 1]
+
+    @cached_property
     def rates(self) -> np.ndarray:
         """The length of the weights' update over that of their gradient, at each step."""
         update, gradient = (

@@ -2,8 +2,9 @@
 
 Fires when most weights have shrunk to under half of their first norm, and the task did not ask for
 it: their gradients resist, or their updates point at zero and their gradients do not. It also fires
-when their gradients keep pulling them outwards in vain. A penalty in the loss shows as weights
-whose gradient keeps pointing at zero and fades with them, beside biases that keep theirs.
+when their gradients keep pulling them outwards in vain: strongly, or so that doubling one would
+take off a tenth of the whole fall. A penalty in the loss shows as weights whose gradient keeps
+pointing at zero and fades with them, beside biases that keep theirs.
 """
 
 import numpy as np
@@ -37,9 +38,12 @@ def check(facts: RunFacts) -> Evidence | None:
     # A large gradient that pulls a weight outwards, and yet does not move it that way.
     pulled = gradient < -PULLING
     # Any decay ends in such a balance, so a weaker pull counts only if little has been learnt.
-    if loss and updates and loss.fall < MARGIN * loss.noise and facts.from_scratch:
-        could_have_grown = facts.age * updates.now > MARGIN
-        pulled |= (facts.shrinking_shares < 1 - MOST_STEPS) & (ratios < GROWN) & could_have_grown
+    if loss and updates and facts.from_scratch:
+        at_stake = -gradient * facts.gradient_now * facts.params_now
+        is_costly = loss.fall < MARGIN * np.maximum(loss.noise, at_stake * model.is_layered)
+        could_have_grown = (facts.age * updates.midway > MARGIN) | (ratios < MOST_STEPS)
+        is_asked = facts.shrinking_shares < 1 - MOST_STEPS
+        pulled |= is_costly & is_asked & (ratios < GROWN) & could_have_grown
     held_back = pulled & (np.abs(update) < LEANING)
     held_back &= facts.age >= LONG_RUN and facts.gradient_persists
     rows = model.weights & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)

@@ -1,7 +1,7 @@
-"""Adam's epsilon outweighs the gradient.
+"""Adam's or RMSprop's epsilon outweighs the gradient.
 
-Adam divides by the root of its second moment plus epsilon. Where epsilon is the larger, updates
-shrink with the gradient. Fires when it makes up 90% of that sum in half of the weights, and
+Both divide by the root of a second moment, with epsilon added. Where epsilon is the larger, updates
+shrink with the gradient. Fires when it makes up 90% of that divisor in half of the weights, and
 their updates have been small (`timid_update`) or have left the slope as it was.
 """
 

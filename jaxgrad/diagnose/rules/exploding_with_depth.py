@@ -5,7 +5,7 @@ Fires when their RMS at the first step rises steadily (`depth_trend`) by 300 tim
 run has learned.
 """
 
-from jaxgrad.diagnose.facts import RunFacts
+from jaxgrad.diagnose.facts import MARGIN, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.slopes import chain_slope, stack_slope
 from jaxgrad.diagnose.wording import WEAKEN
@@ -13,6 +13,9 @@ from jaxgrad.diagnose.wording import WEAKEN
 
 def check(facts: RunFacts) -> Evidence | None:
     model, span = facts.model, facts.limits.exploding_span
+    # Weights that all damp a gradient cannot blow it up, unless a normalisation undoes that.
+    if not model.scales.any() and 0 < MARGIN * facts.gains[model.matrices].max(initial=0) < 1:
+        return None
     # In a ReLU net the weights' gradients are all equally huge; the biases' show the slope.
     # A loss may all but ignore the last bias, as a distance or a derivative does.
     vectors = model.trained & ~model.matrices & ~model.last

@@ -4,7 +4,7 @@ A gradient that is made of many examples' errors has about the same norm in ever
 one number times a fixed direction, as when every output is set against the batch's mean, its norm
 swings like that number. Fires when the norm typically changes 1.6-fold from step to step, every
 weight's in step with the output bias's, and unrelated to the noise of the loss. Without a loss, 70%
-of the sampled gradients must have asked for a smaller last layer.
+of the sampled gradients must have asked for a smaller last layer, and that must have been new.
 """
 
 import numpy as np
@@ -46,7 +46,7 @@ def _has_hard_examples(facts: RunFacts, bias: int) -> bool:
     """A few of them make the norm swing too, but the loss with it, and they ask for more output."""
     loss, shrinking = facts.loss, facts.shrinking_shares[facts.model.output]
     if loss is None:
-        return not shrinking > SHARE_WITHOUT_LOSS
+        return not (shrinking > SHARE_WITHOUT_LOSS and facts.has_more_to_learn)
     is_separating = loss.is_still_falling() and 2 * shrinking < 1
     is_spread = loss.is_noisy and loss.noise > SPREAD * typical_gradients(facts)[bias]
     return bool(is_separating or not (is_spread and abs(coupling(facts)) < COUPLED))
