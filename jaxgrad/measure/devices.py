@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -87,6 +88,21 @@ def measure_if(
     return jax.lax.cond(
         any_member(needed), lambda: choose(needed, measure(), otherwise), lambda: otherwise
     )
+
+
+def only_after(measured: jax.Array, updates: Any) -> Any:
+    """`updates`, which an accelerator may not apply before it has `measured` the parameters.
+
+    It would otherwise overwrite them first, and keep a copy to measure.
+    """
+    if jax.default_backend() == "cpu" or not isinstance(measured, jax.core.Tracer):
+        return updates
+
+    # Leaf by leaf, because under `shard_map` a barrier's results all vary if one does.
+    def delayed(x: Any) -> Any:
+        return jax.lax.optimization_barrier((x, measured))[0] if isinstance(x, jax.Array) else x
+
+    return jax.tree.map(delayed, updates)
 
 
 @jax.custom_batching.custom_vmap

@@ -23,6 +23,7 @@ FORMAT_RANGES = {
 _OVERFLOW_EDGES = np.array([high for _, high in FORMAT_RANGES.values()], np.float32)
 _MERGED_OCTAVES = len(_OVERFLOW_EDGES)  # at the bottom, so that a bin's index fits a byte
 _AT_ONCE = 8  # leaves
+_ENTRIES_A_COPY, _MOST_COPIES = 2**12, 512
 
 HISTOGRAM_EDGES: np.ndarray = np.sort([0, *2.0 ** np.arange(-123, 129), *_OVERFLOW_EDGES])
 """Bin `i` counts magnitudes in `(edges[i], edges[i + 1]]`: powers of two and overflow points."""
@@ -54,20 +55,23 @@ def _count(
     if after is not None:
         # Adds zero. A barrier would be gone before XLA chooses the order.
         slots += (after.rough[0, 0] < 0).astype(np.int32)
-    if math.prod(parts) > 1:
-        starts = (BINS + 1) * jnp.arange(math.prod(parts), dtype=np.int32)
+    copies = 1
+    if jax.default_backend() != "cpu":
+        # Threads that add to one bin must take turns, so neighbours get different copies of it.
+        copies = int(np.clip(math.prod(x.shape[1:]) // _ENTRIES_A_COPY, 1, _MOST_COPIES))
+        slots += (BINS + 1) * (lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1) % copies)
+    tables = math.prod(parts) * copies
+    if tables > 1:
+        starts = (BINS + 1) * copies * jnp.arange(math.prod(parts), dtype=np.int32)
         slots += starts.reshape((*parts, *[1] * x.ndim)[: x.ndim])
     elif shards == 1:
         # Byte indices save scratch memory, but XLA's partitioner cannot pad them.
         slots = slots.astype(np.uint8)
     # `.at[].add` would widen them again, and under `vmap` it would gather a sharded leaf.
-    blank, ones = (
-        jnp.zeros(math.prod(parts) * (BINS + 1), np.uint32),
-        jnp.ones_like(slots, np.uint32),
-    )
+    blank, ones = jnp.zeros(tables * (BINS + 1), np.uint32), jnp.ones_like(slots, np.uint32)
     axes = lax.ScatterDimensionNumbers((), (0,), (0,))
     tallies = lax.scatter_add(blank, slots[..., None], ones, axes, mode="promise_in_bounds")
-    return add_up(replicate(tallies).reshape(*parts, BINS + 1)[..., :BINS], (1,), size)
+    return add_up(replicate(tallies).reshape(len(x), -1, BINS + 1)[..., :BINS], (1,), size)
 
 
 def _bin_of(x: jax.Array, divisor: jax.Array | None) -> jax.Array:

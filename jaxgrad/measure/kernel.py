@@ -144,10 +144,8 @@ def _exact_totals(batches: list[Batch]) -> tuple[Totals, _Frame]:
         frame = _Frame(jnp.where(inexact, centre * scale, first.shift), scale)
         return sweep(_summary_terms, batches, *frame), frame
 
-    if jax.default_backend() == "cpu":
-        arrays, axes = [batch.arrays[0] for batch in batches], sum((b.axes for b in batches), ())
-        return measure_if(inexact_rows().any(), again, (totals, first), arrays, axes)
-    return again()  # A branch would make the host wait for the accelerator.
+    arrays, axes = [batch.arrays[0] for batch in batches], sum((b.axes for b in batches), ())
+    return measure_if(inexact_rows().any(), again, (totals, first), arrays, axes)
 
 
 def _pivots(batches: list[Batch]) -> jax.Array | None:

@@ -2,9 +2,9 @@
 
 Callers say what to reduce, as elementwise `Terms`. This module only chooses the schedule.
 
-Accelerators fuse sibling reductions by themselves. XLA:CPU runs each as its own pass, and most of
-them through a full-size copy. It does vectorise a variadic `lax.reduce`, provided that the reducer
-has a single floating-point operation. So on the CPU the terms are dealt into *lanes*: a short extra
+An accelerator takes them all in one variadic `lax.reduce`. XLA:CPU vectorises that only if the
+reducer has a single floating-point operation, and runs separate reductions as separate passes, most
+of them through a full-size copy. So on the CPU the terms are dealt into *lanes*: a short extra
 axis, each lane carrying one sum, one integer maximum and one count. A block is read from memory for
 the first lane and from the L1 cache for the others.
 """
@@ -21,7 +21,7 @@ import numpy as np
 from jax import lax
 
 from jaxgrad.measure.batches import Batch, sharing_a_kernel, widen
-from jaxgrad.measure.counts import Counts, add_up
+from jaxgrad.measure.counts import WRAP, Counts, add_up
 from jaxgrad.measure.devices import replicate
 from jaxgrad.measure.packing import PackedRows
 
@@ -86,9 +86,9 @@ def _sweep_batch(terms_of: TermsOf, batch: Batch, per_row: list[jax.Array]) -> T
         if blocked:
             partials.append(_reduce_blocks(terms_of, batch.shards, x, *own_values))
         else:
-            partials.append(_reduce_plainly(terms_of, batch.size, x, *own_values))
+            partials.append(_reduce_rows(terms_of, batch.size, x, *own_values))
     if not blocked:
-        return concatenate_rows(partials)
+        return _in_lanes(*concatenate_rows(partials))
     pieces = [_reduce_partials(batch.size, *piece) for piece in concatenate_rows(partials)]
     return functools.reduce(_merge, pieces)
 
@@ -101,7 +101,7 @@ def _sweep_packed(terms_of: TermsOf, packed: PackedRows, per_row: list[jax.Array
         (partials,) = _reduce_blocks(terms_of, 1, *arguments)
         partials = [part[:, 0] for part in partials]
     else:
-        sums, peaks, counts = _reduce_plainly(terms_of, length, *arguments)
+        sums, peaks, counts = _in_lanes(*_reduce_rows(terms_of, length, *arguments))
         partials = [sums, peaks, counts.low.astype(np.int32)]
     neutral = _neutral(*partials)
     by_row = tuple(
@@ -148,15 +148,32 @@ def _slice_values(per_row: list[jax.Array], start: int, rows: int) -> list[jax.A
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _reduce_plainly(terms_of: TermsOf, size: int, x: jax.Array, *per_row: jax.Array) -> Totals:
-    axes = tuple(range(1, x.ndim))
-    sums, peaks, counts = _fill_lanes(terms_of(widen(x), *_along_rows(per_row, x.ndim)))
-    lowest = np.iinfo(peaks[0].dtype).min
-    lanes = [
-        Totals(total.sum(axes), peak.max(axes, initial=lowest), add_up(count, axes, size))
-        for total, peak, count in zip(sums, peaks, counts, strict=True)
-    ]
-    return jax.tree.map(lambda *columns: jnp.stack(columns, axis=-1), *lanes)
+def _reduce_rows(
+    terms_of: TermsOf, size: int, x: jax.Array, *per_row: jax.Array
+) -> tuple[Terms, list[jax.Array]]:
+    """Each term's total by row, and the rough counts if a row of `size` may wrap the exact ones."""
+    sums, peaks, counts = terms_of(widen(x), *_along_rows(per_row, x.ndim))
+    rough = [count.astype(np.float32) for count in counts] if size >= WRAP else []
+    added = [[*sums], [count.astype(np.uint32) for count in counts], rough]
+    start = (
+        jax.tree.map(lambda term: np.zeros((), term.dtype), added),
+        [peak.dtype.type(np.iinfo(peak.dtype).min) for peak in peaks],
+    )
+    (sums, counts, rough), peaks = lax.reduce(
+        (added, [*peaks]),
+        start,
+        lambda a, b: (jax.tree.map(lax.add, a[0], b[0]), jax.tree.map(lax.max, a[1], b[1])),
+        range(1, x.ndim),
+    )
+    return Terms(sums, peaks, counts), rough
+
+
+def _in_lanes(totals: Terms, rough: list[jax.Array]) -> Totals:
+    # Not before the reduction: XLA would add up the fillers while it compiles, entry by entry.
+    sums, peaks, counts = _fill_lanes(totals)
+    low = jnp.stack(counts, -1, dtype=np.uint32)
+    near = jnp.stack([*rough, *counts[len(rough) :]], -1, dtype=np.float32)
+    return Totals(jnp.stack(sums, -1), jnp.stack(peaks, -1), Counts(low, near))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxgrad.measure.batches import working_dtype
-from jaxgrad.measure.devices import AxisName, hashable_axes, place_beside
+from jaxgrad.measure.devices import AxisName, hashable_axes, only_after, place_beside
 from jaxgrad.model.info import ParamInfo
 from jaxgrad.model.layout import Layout, flatten, require_rows
 from jaxgrad.model.names import Globs, PyTree, as_globs, list_choices
@@ -155,7 +155,7 @@ class _Watcher:
         advanced = WatchState(log, inner_state)
         if self._outlet is not None:
             send_if_due(self._outlet, advanced)
-        return updates, advanced
+        return only_after(log.watch_samples, updates), advanced
 
     def _flatten(self, tree: PyTree) -> tuple[list[jax.Array], Layout]:
         return flatten(tree, self._options.stacked_in(flatten(tree)[1]))

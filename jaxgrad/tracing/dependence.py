@@ -24,6 +24,8 @@ def _step(eqn: JaxprEqn, operands: list[int]) -> list[int]:
     if name == "cond":
         branches = [dependence(body, operands[1:]) for body in eqn.params["branches"]]
         return [_union(alternatives) for alternatives in zip(*branches, strict=True)]
+    if name == "optimization_barrier":
+        return operands
     if name == "select_n" and not getattr(eqn.invars[0].aval, "shape", None):
         operands = operands[1:]
     return [_union(operands)] * len(eqn.outvars)
