@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jaxgrad.diagnose.facts import PRESENT_STEPS, RunFacts
+from jaxgrad.diagnose.facts import MARGIN, PRESENT_STEPS, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.rules import EVENTS, FROM_THE_START, OUTCOMES
 from jaxgrad.records.verdicts import Kind, Severity
@@ -84,9 +84,14 @@ def rank(facts: RunFacts, fired: list[Observed]) -> list[tuple[Observed, Severit
 def _can_end_in_nan(facts: RunFacts, found: Observed) -> bool:
     if found.kind == "update_too_large" and not found.evidence.harmless:
         is_fresh = facts.steps.steps[-1] - (found.step or 0) < 2 * PRESENT_STEPS
-        if is_fresh or facts.inflated:
+        if is_fresh or facts.inflated or _are_thrown(facts):
             return True
     return bool(found.names & _RUNAWAYS)
+
+
+def _are_thrown(facts: RunFacts) -> bool:
+    growth = facts.weight_growth[facts.model.weights & facts.sized]
+    return bool(2 * (growth > MARGIN).sum() > len(growth))
 
 
 def _place(found: Observed) -> tuple[int, float]:

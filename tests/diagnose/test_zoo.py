@@ -38,7 +38,6 @@ MISSED = {
     "dino, teacher not sharpened",
     "dino, uncentred",
     "drug kinetics, decay of 2",
-    "drug kinetics, eps of 10",
     "fabric_few_examples",
     "factorisation, rate / 50",
     "gjr_newest_first",

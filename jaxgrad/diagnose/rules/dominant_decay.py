@@ -44,16 +44,22 @@ def check(facts: RunFacts) -> Evidence | None:
         could_have_grown = (facts.age * updates.midway > MARGIN) | (ratios < MOST_STEPS)
         is_asked = facts.shrinking_shares < 1 - MOST_STEPS
         pulled |= is_costly & is_asked & (ratios < GROWN) & could_have_grown
-    held_back = pulled & (np.abs(update) < LEANING)
+    held_back = pulled & (np.abs(update) < LEANING) & (kept * MARGIN**2 > 1)
     held_back &= facts.age >= LONG_RUN and facts.gradient_persists
     rows = model.weights & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)
     # Decay is all that moves a network that huge steps have killed. With no steps, there is none.
-    if updates and not 0 < updates.typical_peak <= 1:
+    if updates and not 0 < updates.typical_peak <= (1 if _has_swollen(facts) else 2):
         rows &= held_back & (kept > LEANING) & (updates.typical_peak > 0)
     if 2 * rows.sum() <= model.weights.sum():
         return None
     values = {"norm_ratio": np.median(ratios[rows]), "cosine": np.median(gradient[rows])}
     return Evidence(facts.names(rows, -ratios), values, step=facts.snapshot.start)
+
+
+def _has_swollen(facts: RunFacts) -> bool:
+    """Under momentum, decay alone can swing a weight past zero, but never beyond its first size."""
+    largest = facts.steps.channel("parameter").max(axis=0)
+    return bool(np.median((largest / facts.params_at_start)[facts.model.weights]) > GROWN)
 
 
 RULE = Rule(

@@ -17,7 +17,9 @@ def check(facts: RunFacts) -> Evidence | None:
         return None
     # Parameters that start at zero have no size to measure a step by.
     is_slow = updates.peaks < facts.limits.timid_update
-    is_slow |= updates.creeping and 2 * facts.gradient_share > 1
+    # Once a run has converged, any epsilon is the larger. This one was from the start.
+    was_larger = shares * facts.gradient_growth > 1 - shares
+    is_slow |= updates.creeping & (was_larger | (2 * facts.gradient_share > 1))
     rows = updates.driven & (shares > NEARLY_ALL) & is_slow
     if 2 * rows.sum() < updates.driven.sum():
         return None

@@ -10,7 +10,7 @@ layer is enough if such steps have swollen it tenfold.
 import numpy as np
 
 from jaxgrad.diagnose.damage import lost_layers
-from jaxgrad.diagnose.facts import MARGIN, RunFacts
+from jaxgrad.diagnose.facts import MARGIN, PRESENT_STEPS, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.updates import USUAL_RATIO
 from jaxgrad.diagnose.wording import LOWER_THE_RATE
@@ -20,8 +20,10 @@ def check(facts: RunFacts) -> Evidence | None:
     updates, limits = facts.updates, facts.limits
     if updates is None:
         return None
-    # Weights that start at zero have no scale of their own, so only the loss can convict them.
-    judged = updates.driven & (facts.sized | facts.overshot)
+    # Weights that start at zero have no scale of their own, so only harm can convict them.
+    died_at_once = facts.dying and facts.steps.steps[-1] - facts.snapshot.start < PRESENT_STEPS
+    died_far_out = died_at_once & (facts.rms(facts.params_now) > limits.large_gain)
+    judged = updates.driven & (facts.sized | facts.overshot | died_far_out)
     if not judged.any():
         return None
     typical, worst = np.quantile(updates.peaks[judged], [0.5, 1], method="lower")
