@@ -4,7 +4,16 @@ import importlib
 
 _NAMES = (
     *("digits", "fields", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"),
-    *("ninth", "tenth", "eleventh", "twelfth", "thirteenth", "fourteenth"),
+    *(
+        "ninth",
+        "tenth",
+        "eleventh",
+        "twelfth",
+        "thirteenth",
+        "fourteenth",
+        "fifteenth",
+        "sixteenth",
+    ),
 )
 BATCHES = {name: importlib.import_module(f"{__name__}.{name}") for name in _NAMES}
 HEALTHY = {name: case for batch in BATCHES.values() for name, case in batch.HEALTHY.items()}

@@ -88,18 +88,18 @@ HEALTHY = {
     "slew, sgd annealed": satellite_slew(
         1000, 9, optimizer="sgd", rate=0.2, clip=0.5, decay_steps=1200.0
     ),
-    "coupons": fatigue_life(1000),
-    "coupons, cosine": fatigue_life(600, 1, rate=0.1, decay_steps=600.0),
-    "coupons, long": fatigue_life(4000, 2, rate=5e-3),
-    "coupons, informed start": fatigue_life(400, 3, intercept=1.6),
-    "coupons, clipped": fatigue_life(1200, 4, clip=1.0, jump_at=800.0, jump=0.1),
-    "coupons, full batch": fatigue_life(500, 5, batch=None, rate=0.05),
-    "coupons, full batch to the end": fatigue_life(2500, 6, batch=None, rate=0.03),
-    "coupons, sgd": fatigue_life(1500, 7, optimizer="sgd", rate=0.02),
-    "coupons, sgd warmed": fatigue_life(
+    "specimens": fatigue_life(1000),
+    "specimens, cosine": fatigue_life(600, 1, rate=0.1, decay_steps=600.0),
+    "specimens, long": fatigue_life(4000, 2, rate=5e-3),
+    "specimens, informed start": fatigue_life(400, 3, intercept=1.6),
+    "specimens, clipped": fatigue_life(1200, 4, clip=1.0, jump_at=800.0, jump=0.1),
+    "specimens, full batch": fatigue_life(500, 5, batch=None, rate=0.05),
+    "specimens, full batch to the end": fatigue_life(2500, 6, batch=None, rate=0.03),
+    "specimens, sgd": fatigue_life(1500, 7, optimizer="sgd", rate=0.02),
+    "specimens, sgd warmed": fatigue_life(
         1000, 8, optimizer="sgd", rate=0.05, warm_up=50.0, decay_steps=1100.0, weight_decay=1e-4
     ),
-    "coupons, adagrad": fatigue_life(1500, 9, optimizer="adagrad", rate=0.3),
+    "specimens, adagrad": fatigue_life(1500, 9, optimizer="adagrad", rate=0.3),
 }
 
 FAULTY = {
@@ -157,14 +157,16 @@ FAULTY = {
     "slew, large epsilon": quiet("epsilon", "slew, rmsprop", eps=10.0),
     "slew, endless warm-up": quiet("update_too_small", "slew, cosine", warm_up=1e6),
     "slew, torque too dear": misposed("slew", effort=50.0),
-    "coupons, sharp start": severe("nonfinite exploding", "coupons", log_shape=4.0),
-    "coupons, sgd overshoots": severe(
-        "update_too_large nonfinite exploding", "coupons, sgd", rate=1.0
+    "specimens, sharp start": severe("nonfinite exploding", "specimens", log_shape=4.0),
+    "specimens, sgd overshoots": severe(
+        "update_too_large nonfinite exploding", "specimens, sgd", rate=1.0
     ),
-    "coupons, raw temperatures": severe(
-        "exploding nonfinite imbalance", "coupons, sgd", heat_units=100.0
+    "specimens, raw temperatures": severe(
+        "exploding nonfinite imbalance", "specimens, sgd", heat_units=100.0
     ),
-    "coupons, shape not trained": quiet("optimizer update_too_small", "coupons", group_rate=0.0),
-    "coupons, decay on the estimates": quiet("weight_decay", "coupons", weight_decay=1.0),
-    "coupons, run-outs as failures": misposed("coupons", runouts_broke=1.0),
+    "specimens, shape not trained": quiet(
+        "optimizer update_too_small", "specimens", group_rate=0.0
+    ),
+    "specimens, decay on the estimates": quiet("weight_decay", "specimens", weight_decay=1.0),
+    "specimens, run-outs as failures": misposed("specimens", runouts_broke=1.0),
 }
