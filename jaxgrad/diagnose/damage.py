@@ -5,6 +5,8 @@ import numpy as np
 from jaxgrad.diagnose.facts import MARGIN, MOST_STEPS, RunFacts, shared
 from jaxgrad.diagnose.units import idle_outputs, under_large_bias
 
+_MAJORITY = 0.6
+
 
 @shared
 def lost_layers(facts: RunFacts) -> np.ndarray:
@@ -50,5 +52,7 @@ def silenced_branches(facts: RunFacts) -> np.ndarray:
         own, others = (model.matrices & np.isfinite(growth) & side for side in (rows, ~rows))
         if last.any() and own.any() and others.any():
             faded = growth[own].max() * MARGIN < growth[others].min()
-            found |= own & faded & (facts.shrinking_shares[last] > MOST_STEPS).all()
+            # Once the layer has obeyed, its gradients are noise and ask either way.
+            needed = np.where(2 * facts.weight_growth[last] < 1, _MAJORITY, MOST_STEPS)
+            found |= own & faded & (facts.shrinking_shares[last] > needed).all()
     return found

@@ -1,8 +1,9 @@
 """A great spike from before the last 128 steps.
 
 Fires when a layer's largest gradient was 30 times (`old_spike_factor`) both what came before it and
-its level since. It is only noted unless the loss has stayed higher, or the updates have stayed
-tiny, as Adam's do for thousands of steps after a huge gradient.
+its level since. It is only noted unless the loss has stayed higher, it threw a weight by more
+than its own norm, or the updates have stayed tiny, as Adam's do for thousands of steps after a huge
+gradient.
 """
 
 import numpy as np
@@ -43,7 +44,9 @@ def check(facts: RunFacts) -> Evidence | None:
     rows &= np.minimum(factors, peaks / level) >= limits.old_spike_factor
     if not rows.any():
         return None
-    step = int(peak_steps[np.where(rows, factors, 0).argmax()])
+    worst = peak_steps[np.where(rows, factors, 0).argmax()]
+    # An aftershock may be larger than the spike that set it off.
+    step = int(peak_steps[rows & (peak_steps > worst - NEIGHBOURS)].min())
     before, after = updates_around(steps, step, rows)
     after = (
         after[with_updates(steps).steps[-len(after) :] >= step + NEIGHBOURS]
@@ -58,13 +61,22 @@ def check(facts: RunFacts) -> Evidence | None:
     # The updates of a run that has learned shrink by themselves, so it takes more to blame a spike.
     size = np.linalg.norm(peaks[rows].astype(float)) / early_global_norm(facts)
     slowed = shrunk and size >= (HUGE if facts.learned else limits.spike_factor)
-    set_back = facts.loss is not None and facts.loss.set_back(step) and not facts.learned
+    set_back = facts.loss is not None and facts.loss.set_back(step)
+    hurt = (set_back or _threw_weights(facts, rows, step)) and not facts.learned
     return Evidence(
         facts.names(rows, factors),
         {"factor": factors[rows].max()},
         step=step,
-        harmless=not (slowed or set_back),
+        harmless=not (slowed or hurt),
     )
+
+
+def _threw_weights(facts: RunFacts, rows: np.ndarray, step: int) -> bool:
+    # Until a run has shown that it bears its rate, the rate is the likelier cause.
+    updates = facts.updates
+    if updates is None or step - facts.snapshot.start < facts.limits.settling_steps:
+        return False
+    return bool((updates.peaks[rows & (updates.peak_steps == step)] > 1).any())
 
 
 RULE = Rule(

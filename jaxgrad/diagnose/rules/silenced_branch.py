@@ -1,8 +1,8 @@
 """A branch that the model has learnt to do without, as when a posterior collapses.
 
-Fires when 80% of the sampled gradients have asked for the branch's last layer to be smaller, and
-the gradient of each of its weights has faded ten times further than that of any other. It waits
-300 steps, since a sound branch also begins by shrinking a random output.
+Fires when 80% of the sampled gradients have asked for the branch's last layer to be smaller (60%
+once it has halved), and the gradient of each of its weights has faded ten times further than that
+of any other. It waits 300 steps, since a sound branch also begins by shrinking a random output.
 """
 
 import numpy as np
