@@ -2,7 +2,7 @@
 
 import difflib
 import fnmatch
-import os
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -75,7 +75,8 @@ def split_path(name: str) -> tuple[str, str]:
 
 def common_start(names: Sequence[str]) -> str:
     """The characters that all `names` start with."""
-    return os.path.commonprefix(list(names))  # noqa: RUF071
+    columns = itertools.takewhile(lambda column: len({*column}) == 1, zip(*names, strict=False))
+    return "".join(column[0] for column in columns)
 
 
 def common_path(names: Sequence[str]) -> str:
