@@ -1,5 +1,6 @@
 """Settings shared by the tests and the doctests."""
 
+import gc
 import os
 
 import jax
@@ -9,9 +10,9 @@ from hypothesis import HealthCheck, settings
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 
-# Nearly all of the suite's time is compilation, for programs that then run once.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Most of the suite's time goes to tracing and compiling programs that then run once.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded",
@@ -24,11 +25,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def shared_compilations(tmp_path_factory):
-    """Many tests build the same program."""
+def shared_compilations(tmp_path_factory, worker_id):
+    """Many tests build the same program, in either worker."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
     if jax.config.jax_compilation_cache_dir is None:
-        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True, scope="module")

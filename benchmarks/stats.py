@@ -90,7 +90,7 @@ def variants():
         {"ours": lambda: by_layer(stacked), "peer": lambda: unstacked(flat)}, 21
     )
     peers = ["hand-written and `jnp.histogram`", "hand-written", "the same data unstacked"]
-    show("Variants", map(comparison, pairs, peers, pairs.values()))
+    show("Variants", map(comparison, pairs, peers, pairs.values(), strict=True))
 
 
 def levanter():

@@ -6,7 +6,9 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from jaxgrad._report import Report
 from jaxgrad._run import Run, load
@@ -19,9 +21,6 @@ from jaxgrad.view import tables
 from jaxgrad.view.comparison_outline import comparison_outline
 from jaxgrad.view.outline import Outline
 from jaxgrad.view.timeline import Timeline, aligned
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 RunSource = Run | Report | str | os.PathLike[str]
 
@@ -67,7 +66,7 @@ class Comparison(ComparisonRecord, Views):
         """`to_dict` as strict JSON."""
         return json.dumps(to_strict(self._fields()), allow_nan=False)
 
-    def to_dataframe(self) -> "pd.DataFrame":
+    def to_dataframe(self) -> pd.DataFrame:
         """The rows of both runs' `to_dataframe`, with the run's name in the column `run`."""
         return tables.step_frame(*self._timelines())
 

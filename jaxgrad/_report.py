@@ -1,7 +1,9 @@
 """`report` and `Report`: the front that joins records, diagnosis and views."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+lazy import pandas as pd
 
 from jaxgrad._views import Views
 from jaxgrad.diagnose.thresholds import Thresholds
@@ -18,9 +20,6 @@ from jaxgrad.view import loggers, tables
 from jaxgrad.view.outline import Outline
 from jaxgrad.view.report_outline import report_outline
 from jaxgrad.view.timeline import Timeline
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Report(ReportRecord, Views):
@@ -46,7 +45,7 @@ class Report(ReportRecord, Views):
         """Reads what `to_json` wrote."""
         return REPORT.loads(cls, text)
 
-    def to_dataframe(self) -> "pd.DataFrame":
+    def to_dataframe(self) -> pd.DataFrame:
         """A row per layer, with its name in the column `layer`."""
         return tables.layer_frame(self)
 

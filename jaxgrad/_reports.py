@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
+
+lazy import pandas as pd
 
 from jaxgrad._recorder import Recorder
 from jaxgrad._report import Report, report_snapshot
@@ -14,9 +16,6 @@ from jaxgrad.records.archive import Member
 from jaxgrad.records.transfer import take_snapshots
 from jaxgrad.view import html, tables, text
 from jaxgrad.view.sweep_outline import SweepMember, sweep_outline
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Reports(Sequence[Report]):
@@ -66,7 +65,7 @@ class Reports(Sequence[Report]):
         """The worst of any member."""
         return sweep_outline(self._members).health
 
-    def to_dataframe(self) -> "pd.DataFrame":
+    def to_dataframe(self) -> pd.DataFrame:
         """A row per member, with its health, its foremost finding and its overall values."""
         return tables.member_frame(self._members)
 

@@ -5,7 +5,8 @@ import operator
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from jaxgrad._report import Report, report_snapshot
 from jaxgrad._views import Views
@@ -25,9 +26,6 @@ from jaxgrad.view import tables
 from jaxgrad.view.outline import Outline
 from jaxgrad.view.run_outline import run_outline
 from jaxgrad.view.timeline import Timeline
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Run(Views):
@@ -101,7 +99,7 @@ class Run(Views):
         ignore = self._ignore | ignored_ids(ignore, RULE_IDS)
         return report_snapshot(snapshot, thresholds or self._limits, ignore, self.metrics)
 
-    def to_dataframe(self) -> "pd.DataFrame":
+    def to_dataframe(self) -> pd.DataFrame:
         """A row per step and layer, with the loss, the global norm and the metrics of that step."""
         return tables.step_frame(self._timeline(events=False))
 

@@ -2,7 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import altair as alt
 
 from jaxgrad.model.names import Globs
 from jaxgrad.view import html, text
@@ -12,9 +14,6 @@ from jaxgrad.view.page import run_page
 from jaxgrad.view.text_heatmap import text_heatmap
 from jaxgrad.view.thinning import Quantity
 from jaxgrad.view.timeline import Steps, Timeline, zoom_all
-
-if TYPE_CHECKING:
-    import altair as alt
 
 
 class Views:
@@ -60,7 +59,7 @@ class Views:
 
     def plot_heatmap(
         self, quantity: Quantity = "rms", *, steps: Steps = None, layers: Globs = None
-    ) -> "alt.LayerChart":
+    ) -> alt.LayerChart:
         """Layers against steps. A dark band is a starved layer, and a bright column is a spike.
 
         Args:
@@ -72,23 +71,23 @@ class Views:
         """
         return _plots().heatmap(self._zoom(steps, layers), quantity)
 
-    def plot_flow(self, *, steps: Steps = None) -> "alt.LayerChart":
+    def plot_flow(self, *, steps: Steps = None) -> alt.LayerChart:
         """Gradient RMS by depth, with a slider for the step. A healthy line is roughly level."""
         return _plots().flow(self._zoom(steps))
 
-    def plot_norm(self, *, steps: Steps = None) -> "alt.VConcatChart":
+    def plot_norm(self, *, steps: Steps = None) -> alt.VConcatChart:
         """The global norm with the advised clip threshold and the findings, above the loss."""
         return _plots().norm(self._zoom(steps))
 
-    def plot_updates(self, *, steps: Steps = None, layers: Globs = None) -> "alt.LayerChart":
+    def plot_updates(self, *, steps: Steps = None, layers: Globs = None) -> alt.LayerChart:
         """Update norm over parameter norm. For a weight, 0.001 to 0.01 is usual."""
         return _plots().updates(self._zoom(steps, layers))
 
-    def plot_histogram(self, *, layers: Globs = None) -> "alt.VConcatChart":
+    def plot_histogram(self, *, layers: Globs = None) -> alt.VConcatChart:
         """The latest gradient magnitudes against the ranges of float16 and float8."""
         return _plots().histogram(self._zoom(layers=layers))
 
-    def plot_activations(self) -> "alt.VConcatChart":
+    def plot_activations(self) -> alt.VConcatChart:
         """The latest activations: their RMS, their gradient's, and dead and saturated shares."""
         return _plots().activations(self._timelines())
 

@@ -13,7 +13,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda page: page.name
+    "page",
+    [
+        # The guides call what the reference pages do.
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent.name == "guides"))
+        for page in PAGES
+        if EXAMPLE.search(page.read_text("utf-8"))
+    ],
 )
 def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 ADDITION = re.compile(r"```py\n# (\S+), listed as `(\S+)` in `(\w+)`\n(.*?)```", re.DOTALL)
 
@@ -24,6 +26,7 @@ print(*(finding.evidence["steps"] for finding in report.findings if finding.rule
 """
 
 
+@pytest.mark.slow
 def test_a_statistic_a_signal_and_a_rule_are_a_file_and_an_entry_each(tmp_path):
     shutil.copytree(ROOT / "jaxgrad", tmp_path / "jaxgrad")
     additions = ADDITION.findall((ROOT / "docs" / "architecture.md").read_text("utf-8"))

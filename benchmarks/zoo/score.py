@@ -52,7 +52,7 @@ def main():
         members, *verdicts = zip(*rows, strict=True)
         totals.append({"Batch": batch, "Runs": grade})
         for label, found in zip(("", " without value="), verdicts, strict=True):
-            named = list(map(is_named, members, found))
+            named = list(map(is_named, members, found, strict=True))
             totals[-1][f"Alarms{label}"] = out_of(found)
             totals[-1][f"Named first{label}"] = "" if grade == "healthy" else out_of(named)
     show("Totals", totals)

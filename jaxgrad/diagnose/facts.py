@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from jaxgrad.optim.observation import StepFlag
 from jaxgrad.records.snapshot import Snapshot, Trace
 
 Metrics = Mapping[str, Mapping[int, float]]
-_Fact = TypeVar("_Fact")
 
 PRESENT_STEPS = 16  # "Now" is the median of these.
 LONG_RUN = 100  # steps: in fewer, a state may be one that the run is passing through
@@ -264,7 +263,7 @@ class RunFacts:
     @property
     def has_more_to_learn(self) -> bool:
         """Whether that is certain, because the whole model or its last layer was new."""
-        return self.from_scratch or self.model.of_bias(self.params_at_start)[self.head] == 0
+        return self.from_scratch or not self.model.of_bias(self.params_at_start)[self.head].any()
 
     @property
     def inflated(self) -> bool:
@@ -295,11 +294,11 @@ class RunFacts:
         return tuple(self.snapshot.leaves.names[row] for row in chosen)
 
 
-def shared(measure: Callable[[RunFacts], _Fact]) -> Callable[[RunFacts], _Fact]:
+def shared[Fact](measure: Callable[[RunFacts], Fact]) -> Callable[[RunFacts], Fact]:
     """For a measurement outside `RunFacts`: it is taken once a run, so callers must not edit it."""
 
     @wraps(measure)
-    def once(facts: RunFacts) -> _Fact:
+    def once(facts: RunFacts) -> Fact:
         if measure not in facts.remembered:
             facts.remembered[measure] = measure(facts)
         return facts.remembered[measure]

@@ -94,7 +94,7 @@ def structure_of(leaves: Leaves) -> Structure:
         bias_of=bias_of,
         modules=modules,
         ends=ends,
-        outputs=np.array(list(map(_most_outputs, infos, shapes)), int),
+        outputs=np.array(list(map(_most_outputs, infos, shapes, strict=True)), int),
         layers=matrices
         * np.array([s[0] if len(s) == STACK_AXES and s[1] == s[2] else 1 for s in shapes], int),
         chains=found,

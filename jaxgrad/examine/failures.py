@@ -4,14 +4,12 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
-Result = TypeVar("Result")
 
-
-class once(functools.cached_property[Result]):
+class once[Result](functools.cached_property[Result]):
     """A cached property that also keeps its error, so that no check pays for it again."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Result:  # pyright: ignore
@@ -25,7 +23,7 @@ class once(functools.cached_property[Result]):
             raise
 
 
-def unless_it_fails(run: Callable[[], Result]) -> Result | None:
+def unless_it_fails[Result](run: Callable[[], Result]) -> Result | None:
     """`None` if a program that has run before now raises, as an ODE solver does on a wild model."""
     with _silenced("jax"), contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
         return jax.block_until_ready(run())

@@ -42,4 +42,4 @@ def _movements(ends: list[jax.Array], starts: list[jax.Array]) -> list[tuple[jax
         step, start = (jnp.real(x).astype(jnp.float32) for x in (end - start, start))
         return jnp.sqrt(jnp.sum(step * step)), jnp.sum(step * start) / jnp.sum(start * start)
 
-    return list(map(movement, ends, starts))
+    return list(map(movement, ends, starts, strict=True))

@@ -47,7 +47,7 @@ class Controls(NamedTuple):
 class Training:
     """A copy of the run."""
 
-    def __init__(self, trials: "Trials", remedy: Remedy, factor: float) -> None:
+    def __init__(self, trials: Trials, remedy: Remedy, factor: float) -> None:
         self._trials, self._controls = trials, trials.controls(remedy, factor)
         self.remedy, self.factor = remedy, factor
         feed = trials.loss.feed([])

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxgrad.examine.advice import advise
 from jaxgrad.examine.checks import QUESTIONS
@@ -13,8 +13,6 @@ from jaxgrad.examine.question import Answer, CannotRun, Question, Suspicion
 from jaxgrad.records.examination import Check, LayerSignal, Repair, Trial
 from jaxgrad.records.values import Named
 from jaxgrad.records.verdicts import Finding, Health
-
-Result = TypeVar("Result")
 
 _EXPLAINED = "It cannot be judged until the earlier findings are mended."
 
@@ -82,7 +80,7 @@ def _ask(experiments: Experiments, question: Question) -> Answer | str:
     return answer._replace(suspicions=kept)
 
 
-def _attempt(experiment: Callable[[], Result]) -> Result | str:
+def _attempt[Result](experiment: Callable[[], Result]) -> Result | str:
     """The result, or why there is none. One experiment's failure must not cost the others."""
     try:
         return experiment()

@@ -30,7 +30,7 @@ def checked_bounds(bounds: Sequence[float]) -> Bounds:
     """`bounds` as two floats, or an error."""
     try:
         low, high = map(float, bounds)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
         raise ValueError(

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jaxgrad.measure.devices import AxisName, mapped_axes, possible_shards, repl
 from jaxgrad.measure.packing import PackedRows, pack
 from jaxgrad.model.layout import Layout
 from jaxgrad.tracing.shards import mesh_of
-
-Result = TypeVar("Result")
 
 # Up to this many entries, copying a leaf into a stack costs less than a kernel of its own.
 _SMALL_LEAF = 2**14
@@ -58,7 +56,7 @@ class Gathered:
         self._explicit_mesh = mesh if mesh is not None and mesh.explicit_axes else None
         self._batches = self._gather(self._leaves) if self._explicit_mesh is None else []
 
-    def rows(self, measure: Callable[[list[Batch]], Result]) -> Result:
+    def rows[Result](self, measure: Callable[[list[Batch]], Result]) -> Result:
         """Runs `measure` on the batches and puts its rows in the layout's order, tree by tree.
 
         `measure` returns a pytree of arrays that have the batches' rows, in turn, on axis 0.

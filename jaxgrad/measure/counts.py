@@ -18,7 +18,7 @@ class Counts(NamedTuple):
     rough: jax.Array  # float32
 
     @staticmethod
-    def of(counts: np.ndarray) -> "Counts":
+    def of(counts: np.ndarray) -> Counts:
         """Splits counts that the host knows."""
         low, rough = (counts % WRAP).astype(np.uint32), counts.astype(np.float32)
         return Counts(jnp.asarray(low), jnp.asarray(rough))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.core
@@ -12,10 +12,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxgrad.tracing.shards import mesh_of
 
 AxisName = Hashable | Sequence[Hashable] | None
-Result = TypeVar("Result")
 
 
-def replicate(rows: Result) -> Result:
+def replicate[Result](rows: Result) -> Result:
     """Keeps per-row results whole on every device.
 
     Layers stacked along a sharded axis would otherwise pass that sharding on to the rows they are
@@ -73,7 +72,7 @@ def hashable_axes(axis_name: AxisName) -> AxisName:
     return tuple(axis_name) if isinstance(axis_name, list) else axis_name
 
 
-def measure_if(
+def measure_if[Result](
     needed: jax.Array,
     measure: Callable[[], Result],
     otherwise: Result,
@@ -119,6 +118,6 @@ def _(size: int, batched: Sequence[bool], conditions: jax.Array) -> tuple[jax.Ar
     return any_member(conditions.any(axis=0) if batched[0] else conditions), False
 
 
-def choose(condition: jax.Array, if_true: Result, if_false: Result) -> Result:
+def choose[Result](condition: jax.Array, if_true: Result, if_false: Result) -> Result:
     """`jnp.where` over two pytrees, in the dtypes of the second."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a.astype(b.dtype), b), if_true, if_false)

@@ -25,7 +25,7 @@ _MERGED_OCTAVES = len(_OVERFLOW_EDGES)  # at the bottom, so that a bin's index f
 _AT_ONCE = 8  # leaves
 _ENTRIES_A_COPY, _MOST_COPIES = 2**12, 512
 
-HISTOGRAM_EDGES: np.ndarray = np.sort([0, *2.0 ** np.arange(-123, 129), *_OVERFLOW_EDGES])
+HISTOGRAM_EDGES: np.ndarray = np.sort(np.r_[0, 2.0 ** np.arange(-123, 129), _OVERFLOW_EDGES])
 """Bin `i` counts magnitudes in `(edges[i], edges[i + 1]]`: powers of two and overflow points."""
 BINS = len(HISTOGRAM_EDGES) - 1
 

@@ -7,7 +7,7 @@ if some row would overflow, underflow or lose its spread beside its mean.
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,6 @@ MOMENTS = (*_FUSED, *(statistic.name for statistic in STATISTICS))
 SCALE_FREE = {statistic.name for statistic in STATISTICS if not statistic.scales}
 TALLIES = ("size", "nan_count", "inf_count")
 
-Result = TypeVar("Result")
 
 # Within a factor of this of 1, float32 holds the sum of 2^40 squares and loses none that matter.
 _SAFE_MAGNITUDE = 2.0**40
@@ -200,7 +199,9 @@ def _lift(dtype: np.dtype) -> float:
     return 2.0 ** (jnp.finfo(dtype).maxexp * 5 // 8)
 
 
-def _by_dtype(measure: Callable[[Sequence[Batch]], Result], batches: Sequence[Batch]) -> Result:
+def _by_dtype[Result](
+    measure: Callable[[Sequence[Batch]], Result], batches: Sequence[Batch]
+) -> Result:
     """Measures float64 leaves apart from the rest."""
     runs = itertools.groupby(batches, lambda batch: working_dtype(batch.arrays[0].dtype))
     parts = [measure(list(alike)) for _, alike in runs]

@@ -100,16 +100,18 @@ class _Rerun:
 
     def __init__(
         self,
-        body: program.Body,
+        body: program.Jaxpr,
         arrays: list[jax.Array],
         labels: list[str],
         caller: Place,
-        derived_from: program.Body = None,
+        derived_from: program.Jaxpr | None = None,
     ) -> None:
         self._body, self._caller = body, caller
         self._is_gradient = derived_from is not None
         self.tracker = Tracker(primal_names(*filter(None, (derived_from, body))))
-        self._inputs = list(map(self.tracker.given, arrays, [caller] * len(arrays), labels))
+        self._inputs = list(
+            map(self.tracker.given, arrays, [caller] * len(arrays), labels, strict=True)
+        )
         self.results = self._run()
 
     def blame(self, results: list[Tracked], masks_too: bool) -> Origin | None:

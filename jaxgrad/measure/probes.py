@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,6 @@ from jaxgrad.tracing import program
 from jaxgrad.tracing.instrument import Gradients, Instrumenter, Row, misplaced_probe
 from jaxgrad.tracing.marker import ProbeSpec, marker_p, marks_in
 
-Tree = TypeVar("Tree")
-
 
 class Probes(NamedTuple):
     """What the probes saw. Both parts have the same names, in the order of the forward pass.
@@ -34,7 +32,7 @@ class Probes(NamedTuple):
     backward: TreeStats  # the gradient of the loss with respect to each
 
 
-def probe(
+def probe[Tree](
     x: Tree, name: str, *, bounds: Sequence[float] | None = None, unit_axis_name: AxisName = None
 ) -> Tree:
     """Returns `x`, marked for `jaxgrad.value_and_grad`. Anywhere else it compiles to nothing.
@@ -122,7 +120,7 @@ def _differentiate(
 
     try:
         step = program.trace(functools.partial(both_passes, Instrumenter(taps)), leaves)
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         # A probe on the data asks for derivatives that JAX alone would not, and they may not exist.
         # Any other error comes up again.
         modest = Instrumenter(taps, Gradients.EXISTING)

@@ -56,7 +56,7 @@ def sums(*terms: jax.Array, axes: Sequence[int] = (-1,)) -> list[jax.Array]:
     operands = [term.astype(dtype) for term in jnp.broadcast_arrays(*terms)]
     axes = [axis % operands[0].ndim for axis in axes]
     zeros = [np.zeros((), dtype)] * len(terms)
-    return lax.reduce(operands, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
+    return lax.reduce(operands, zeros, lambda a, b: list(map(lax.add, a, b, strict=True)), axes)
 
 
 def cosine(product: jax.Array, square: jax.Array, other_square: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,6 @@ class Totals(NamedTuple):
 
 
 TermsOf = Callable[..., Terms]
-Rows = TypeVar("Rows")
 
 
 def sweep(terms_of: TermsOf, batches: Sequence[Batch], *per_row: jax.Array) -> Totals:
@@ -72,7 +71,7 @@ def sweep(terms_of: TermsOf, batches: Sequence[Batch], *per_row: jax.Array) -> T
     return _across_devices(totals, axes)
 
 
-def concatenate_rows(parts: Sequence[Rows]) -> Rows:
+def concatenate_rows[Rows](parts: Sequence[Rows]) -> Rows:
     """Joins equal pytrees along axis 0."""
     return jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
 

@@ -36,7 +36,7 @@ class _Widths(NamedTuple):
     def narrows(self) -> bool:
         return max(self.outputs) < max(self.inputs)
 
-    def feeds(self, other: "_Widths") -> bool:
+    def feeds(self, other: _Widths) -> bool:
         if self.is_convolution and not other.is_convolution:  # flattened on the way
             return any(a and b % a == 0 for a in self.outputs for b in other.inputs)
         return not self.outputs.isdisjoint(other.inputs)

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+lazy from tabulate import tabulate
+
 from jaxgrad.model.info import TRUNK, ParamInfo, row_infos
 from jaxgrad.model.layout import Leaf, flatten
 from jaxgrad.model.names import (
@@ -40,8 +42,6 @@ class ModelInfo(Mapping[str, ParamInfo]):
         return self._hash
 
     def __repr__(self) -> str:
-        from tabulate import tabulate  # Slow to import, and seldom needed.
-
         fields = ("role", "output_axis", "stacked_axis", "branch", "depth", "trains")
         rows = [(name, *operator.attrgetter(*fields)(info)) for name, info in self.items()]
         return tabulate(rows, ("leaf", *fields), missingval="-", disable_numparse=True)

@@ -23,7 +23,7 @@ from jaxgrad.model.names import (
 _Kind = tuple[tuple[int, ...], str]  # shape and dtype
 
 _CACHED_LAYOUTS = 256
-_layouts: dict[object, "Layout"] = {}
+_layouts: dict[object, Layout] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Layout:
     def row_of(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.names)}
 
-    def repeated(self, times: int) -> "Layout":
+    def repeated(self, times: int) -> Layout:
         """The layout of several such trees in turn, so that one measurement covers them all."""
         leaves = (
             dataclasses.replace(leaf, rows=tuple(row + turn * len(self.names) for row in leaf.rows))

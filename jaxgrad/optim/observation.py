@@ -4,7 +4,7 @@ import dataclasses
 import enum
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from jaxgrad.optim.options import Options
 from jaxgrad.optim.signal import Values
 
 Arrays = list[jax.Array]  # in the order of the layout's leaves
-Result = TypeVar("Result")
 
 CHANNELS: tuple[str, ...] = ("gradient", "update", "parameter")
 SAMPLED_TREES = (*CHANNELS, "first_moment", "second_moment")
@@ -164,7 +163,9 @@ class Observation:
     def norms_of(self, tree: Arrays) -> jax.Array:
         return measure_norms([tree], self.layout, self.options.axis_name)[0].astype(self.dtype)
 
-    def measure_if(self, needed: Any, measure: Callable[[], Result], otherwise: Result) -> Result:
+    def measure_if[Result](
+        self, needed: Any, measure: Callable[[], Result], otherwise: Result
+    ) -> Result:
         """Skips the work of `measure` on steps that do not need it."""
         return measure_if(needed, measure, otherwise, self.inputs.grads, self.options.axis_name)
 

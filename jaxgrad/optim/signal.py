@@ -3,13 +3,12 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-if TYPE_CHECKING:
-    from jaxgrad.optim.observation import Observation
+lazy from jaxgrad.optim.observation import Observation
 
 Values = Mapping[str, Any]  # arrays by the name of their column
 Shapes = Sequence[tuple[int, ...]]
@@ -55,7 +54,7 @@ class Signal:
     name: str
     store: Store
     columns: Mapping[str, Column]
-    update: Callable[[Values, "Observation"], Values] = lambda old, step: {}
+    update: Callable[[Values, Observation], Values] = lambda old, step: {}
     read: Callable[[Values, Shapes], Values] = lambda values, _: values
     borrowed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 

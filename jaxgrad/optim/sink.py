@@ -21,7 +21,7 @@ from jaxgrad.optim.options import Options
 from jaxgrad.optim.skips import skip_counters
 from jaxgrad.tracing.callback import call_host
 
-_held_back: contextvars.ContextVar[list["Outlet"] | None]
+_held_back: contextvars.ContextVar[list[Outlet] | None]
 _held_back = contextvars.ContextVar("jaxgrad_held_back", default=None)
 
 

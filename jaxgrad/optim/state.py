@@ -39,7 +39,7 @@ class Log(NamedTuple):
         """`None` for a store that was not asked for."""
         return getattr(self, f"watch_{store}")
 
-    def with_tables(self, changed: dict[Store, Any]) -> "Log":
+    def with_tables(self, changed: dict[Store, Any]) -> Log:
         return self._replace(**{f"watch_{store}": table for store, table in changed.items()})
 
     @property

@@ -64,7 +64,7 @@ class Archive:
         """-1 if there is none."""
         return int(self.trace.steps[-1]) if len(self.trace) else -1
 
-    def repeats(self, other: "Archive") -> bool:
+    def repeats(self, other: Archive) -> bool:
         """Whether both hold the same steps, as the replicas of one run do."""
         columns = (
             (each.trace.steps, each.trace.losses, each.trace.norms) for each in (self, other)

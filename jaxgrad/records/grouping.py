@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgrad.model.names import natural_key
 from jaxgrad.records.rows import LayerRecord, StatsRecord, StepRecord, derive_layers
-from jaxgrad.records.summary import AnyReport, pooled_moments
+from jaxgrad.records.summary import ReportRecord, pooled_moments
 from jaxgrad.records.values import Named, Norms, places_of
 
 
@@ -30,7 +30,7 @@ def block_of(name: str, depth: int) -> str:
     return "".join(parts[:depth]) + index
 
 
-def group_report(report: AnyReport, depth: int) -> AnyReport:
+def group_report[AnyReport: ReportRecord](report: AnyReport, depth: int) -> AnyReport:
     """`report` with a row per block. The verdicts stay those reached on single leaves."""
     if not isinstance(depth, int) or depth < 1:
         raise ValueError(

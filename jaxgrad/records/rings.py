@@ -27,7 +27,7 @@ class Ring(NamedTuple):
     stop: int
     peak: float  # the largest global norm
 
-    def calmly_follows(self, other: "Ring") -> bool:
+    def calmly_follows(self, other: Ring) -> bool:
         """Whether it begins where `other` ends, with no jump in the norms."""
         is_calm = self.peak <= _CALM_FACTOR * other.peak and other.peak <= _CALM_FACTOR * self.peak
         return self.first == other.stop and is_calm

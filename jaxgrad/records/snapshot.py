@@ -53,7 +53,7 @@ class Trace:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __getitem__(self, chosen: slice | np.ndarray) -> "Trace":
+    def __getitem__(self, chosen: slice | np.ndarray) -> Trace:
         signals = {name: column[chosen] for name, column in self.signals.items()}
         return Trace(*(column[chosen] for column in self.columns()), signals=signals)
 
@@ -66,7 +66,7 @@ class Trace:
         return self.norms[:, CHANNELS.index(name)]
 
     @staticmethod
-    def join(traces: Sequence["Trace"]) -> "Trace":
+    def join(traces: Sequence[Trace]) -> Trace:
         """The steps of all `traces` in order. Where a step repeats, the later trace wins."""
         traces = [trace for trace in traces if len(trace)] or traces[:1]
         shared = [name for name in traces[0].signals if all(name in t.signals for t in traces)]

@@ -1,7 +1,7 @@
 """The fields of a report, filled in from a snapshot."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +55,6 @@ class ReportRecord(Record):
     layers: Named[LayerRecord]
     activations: Named[ActivationRecord] | None
     history: tuple[StepRecord, ...]
-
-
-AnyReport = TypeVar("AnyReport", bound=ReportRecord)
 
 
 def measured_fields(snapshot: Snapshot) -> dict[str, Any]:

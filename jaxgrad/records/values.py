@@ -3,14 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import msgspec
 import numpy as np
 
 from jaxgrad.model.names import unknown_name
-
-Value = TypeVar("Value")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -27,7 +25,7 @@ class Record:
         return hash(frozenset(item for item in vars(self).items() if isinstance(item[1], str)))
 
 
-class Named(Mapping[str, Value], Generic[Value]):
+class Named[Value](Mapping[str, Value]):
     """A read-only mapping by layer name. An unknown name raises `KeyError` with near matches.
 
     Many share one `places` dict, so a ring of a thousand leaves costs no dict per step.
@@ -37,7 +35,7 @@ class Named(Mapping[str, Value], Generic[Value]):
         self._places, self._values = places, values
 
     @classmethod
-    def of(cls, items: Mapping[str, Value]) -> "Named[Value]":
+    def of(cls, items: Mapping[str, Value]) -> Named[Value]:
         return cls(places_of(items), tuple(items.values()))
 
     def __getitem__(self, name: str) -> Value:

@@ -4,14 +4,13 @@ import dataclasses
 import json
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from jaxgrad.records.values import Named, Norms, places_of, to_strict
 
 Document = dict[str, Any]
-Value = TypeVar("Value")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +30,7 @@ class JsonFormat:
         """The floats that JSON lacks become "NaN", "Infinity" and "-Infinity"."""
         return json.dumps({"format": self.name, "version": self.version} | to_strict(record))
 
-    def loads(self, kind: type[Value], text: str | bytes) -> Value:
+    def loads[Value](self, kind: type[Value], text: str | bytes) -> Value:
         """Reads what `dumps` wrote, in this release or an earlier one."""
         try:
             data = json.loads(text.encode() if isinstance(text, str) else text)
@@ -52,7 +51,7 @@ class JsonFormat:
             raise ValueError(f"This {self.noun} is damaged: {error}. {self.remedy}") from None
 
 
-def _convert(data: Document, kind: type[Value]) -> Value:
+def _convert[Value](data: Document, kind: type[Value]) -> Value:
     places = places_of(data["layers"]) if isinstance(data.get("layers"), dict) else {}
 
     def convert(value: Any, wanted: Any) -> Any:

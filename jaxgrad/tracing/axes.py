@@ -30,7 +30,7 @@ class View(NamedTuple):
     indexed: tuple[int, int | None] | None = None  # the axis, and the index unless it is a loop's
 
     @classmethod
-    def of(cls, leaf: int, shape: tuple[int, ...]) -> "View":
+    def of(cls, leaf: int, shape: tuple[int, ...]) -> View:
         return cls(leaf, tuple((axis,) for axis in range(len(shape))), shape)
 
     @property
@@ -46,7 +46,7 @@ class View(NamedTuple):
         """The parameter's axes that lie in these axes of the value."""
         return sorted(own for axis in axes for own in self.axes[axis])
 
-    def at(self, axis: int, index: int | None) -> "View":
+    def at(self, axis: int, index: int | None) -> View:
         """This view, once one index along `axis` of the value has been taken."""
         if self.indexed or len(self.axes[axis]) != 1:
             return self
@@ -54,7 +54,7 @@ class View(NamedTuple):
         shape = (*self.shape[:own], 1, *self.shape[own + 1 :])
         return self._replace(shape=shape, indexed=(own, index))
 
-    def scanned(self) -> "View":
+    def scanned(self) -> View:
         return self.at(0, None)._replace(axes=self.axes[1:])
 
 

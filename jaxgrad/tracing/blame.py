@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.callback import SENDERS
@@ -78,7 +78,7 @@ class Tracker:
             failures[entries] = self._record(failure)
         return Tracked(array, failures)
 
-    def run(self, body: program.Body, inputs: Sequence[Tracked], caller: Place) -> list[Tracked]:
+    def run(self, body: Jaxpr, inputs: Sequence[Tracked], caller: Place) -> list[Tracked]:
         """The results of `body`."""
         losses = self._losses(body)
 
@@ -127,7 +127,7 @@ class Tracker:
             return self.run(branches[1 - taken], operands, at)
 
     def _run_loop(self, eqn: JaxprEqn, operands: list[Tracked], place: Place) -> list[Tracked]:
-        def examine(body: program.Body, inputs: list[Tracked], index: int | None) -> list[Tracked]:
+        def examine(body: Jaxpr, inputs: list[Tracked], index: int | None) -> list[Tracked]:
             return self.run(body, inputs, place if index is None else place.in_iteration(index))
 
         loop, outer = self._loop(eqn), self._loop_place

@@ -4,12 +4,12 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgrad.tracing import program
 
 
-def dependence(body: program.Body, inputs: Sequence[int]) -> list[int]:
+def dependence(body: Jaxpr, inputs: Sequence[int]) -> list[int]:
     """For each result, the union of the bit masks in `inputs` that flow into its value.
 
     A scalar condition only chooses among values, so it does not flow.

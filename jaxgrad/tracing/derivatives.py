@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.rule_lines import with_own_lines
@@ -23,9 +23,7 @@ def starts_with_a_loss(traced: program.Program) -> bool:
     return first.shape == () or not is_gradient
 
 
-def gradient_of(
-    body: program.Body, arrays: Sequence[jax.Array], varied: Sequence[bool]
-) -> program.Body | None:
+def gradient_of(body: Jaxpr, arrays: Sequence[jax.Array], varied: Sequence[bool]) -> Jaxpr | None:
     """The derivative of the first result in the `varied` floats, if JAX has one."""
     places = [p for p, x in enumerate(arrays) if varied[p] and jnp.issubdtype(x.dtype, jnp.inexact)]
 
@@ -46,12 +44,12 @@ def gradient_of(
     for derivative in (in_reverse, forwards) if places else ():
         try:
             return program.trace(derivative, arrays).body
-        except (ValueError, TypeError, NotImplementedError):
+        except ValueError, TypeError, NotImplementedError:
             continue
     return None
 
 
-def primal_names(*bodies: program.Body) -> dict[Any, str]:
+def primal_names(*bodies: Jaxpr) -> dict[Any, str]:
     """By traceback, the operation as it was written: it hands its own on to its derivative."""
     names: dict[Any, str] = {}
     seen: set[int] = set()
@@ -61,20 +59,19 @@ def primal_names(*bodies: program.Body) -> dict[Any, str]:
     return names
 
 
-def losses_in(body: program.Body) -> set[Any]:
+def losses_in(body: Jaxpr) -> set[Any]:
     """The scalars in which a differentiated forward pass within `body` ends."""
-    eqns = [eqn for eqn in program.open_jaxpr(body).eqns if "jvp" in transforms_of(eqn)]
+    eqns = [eqn for eqn in body.eqns if "jvp" in transforms_of(eqn)]
     used = {id(var) for eqn in eqns for var in eqn.invars}
     ends = (var for eqn in eqns if "transpose" not in transforms_of(eqn) for var in eqn.outvars)
     return {var for var in ends if id(var) not in used and getattr(var.aval, "shape", None) == ()}
 
 
-def _in_order(body: program.Body, seen: set[int]) -> Iterator[JaxprEqn]:
-    jaxpr = program.open_jaxpr(body)
-    for eqn in [] if id(jaxpr) in seen else jaxpr.eqns:
+def _in_order(body: Jaxpr, seen: set[int]) -> Iterator[JaxprEqn]:
+    for eqn in [] if id(body) in seen else body.eqns:
         inner = list(jaxprs_in_params(eqn.params))
         for part in inner:
             yield from _in_order(part, seen)
         if not inner or eqn.primitive.name in program.CUSTOM_DERIVATIVES:
             yield eqn
-    seen.add(id(jaxpr))
+    seen.add(id(body))

@@ -32,7 +32,7 @@ class Failure(NamedTuple):
     entry: tuple[int, ...] = ()  # the index of the first
     argument: str | None = None
     is_mask: bool = False  # an infinity that was given, and not computed
-    mask: "Failure | None" = None  # the given infinity that `operation` turned into a NaN
+    mask: Failure | None = None  # the given infinity that `operation` turned into a NaN
     primal: str | None = None  # the operation whose derivative `operation` is part of
     primal_run: Operation | None = None
     discarded_at: Place | None = None  # the `where` whose zero gradient it met

@@ -14,12 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.marker import ProbeSpec, marker_p
-from jaxgrad.tracing.program import Body
 
 Tapped = tuple[list[Any], jax.Array]  # results and readings
 
@@ -57,16 +56,15 @@ class Instrumenter:
         self._taps, self._gradients = taps, gradients
         self._rows_by_body: dict[int, list[Row]] = {}
 
-    def rows(self, body: Body) -> list[Row]:
+    def rows(self, body: Jaxpr) -> list[Row]:
         """The rows of `body`. Raises if a probe is where it cannot work."""
-        jaxpr = program.open_jaxpr(body)
-        if id(jaxpr) not in self._rows_by_body:
-            self._rows_by_body[id(jaxpr)] = [row for eqn in jaxpr.eqns for row in self._rows(eqn)]
-        return self._rows_by_body[id(jaxpr)]
+        if id(body) not in self._rows_by_body:
+            self._rows_by_body[id(body)] = [row for eqn in body.eqns for row in self._rows(eqn)]
+        return self._rows_by_body[id(body)]
 
-    def run(self, body: Body, inputs: Sequence[Any], sinks: jax.Array) -> Tapped:
+    def run(self, body: Jaxpr, inputs: Sequence[Any], sinks: jax.Array) -> Tapped:
         """The results of `body` and the readings of its probes."""
-        counts = [len(self._rows(eqn)) for eqn in program.open_jaxpr(body).eqns]
+        counts = [len(self._rows(eqn)) for eqn in body.eqns]
         remaining_counts = iter(counts)
         remaining_sinks = iter(_split(sinks, [count for count in counts if count]))
         readings = []
@@ -115,7 +113,7 @@ class Instrumenter:
             sink = _only_if_differentiated(x, sink)
         return [x if self._gradients is Gradients.NONE else self._taps.drain(x, sink)], reading
 
-    def _forward(self, body: Body, inputs: Sequence[Any]) -> Tapped:
+    def _forward(self, body: Jaxpr, inputs: Sequence[Any]) -> Tapped:
         """As `run`, for a body that no backward pass goes through."""
         instrumenter = Instrumenter(self._taps, Gradients.NONE)
         return instrumenter.run(body, inputs, self._taps.blank(len(instrumenter.rows(body))))

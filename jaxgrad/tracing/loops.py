@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.failures import FINITE, KINDS, Tracked, classify, is_inexact, kinds_of
@@ -23,7 +23,7 @@ _PARTS = 8
 _LAST_ITERATIONS = 6
 
 # Runs a body by single steps, as the iteration with the given index.
-Examine = Callable[[program.Body, list[Tracked], int | None], list[Tracked]]
+Examine = Callable[[Jaxpr, list[Tracked], int | None], list[Tracked]]
 
 
 class Loop:
@@ -59,12 +59,12 @@ class Loop:
                     *arrays, stacks, count, allowed, watched, is_early, closely
                 )
                 done, moved, stacks, goes_on = jax.block_until_ready(advanced)
-            except (jax.errors.JaxRuntimeError, ValueError):
+            except jax.errors.JaxRuntimeError, ValueError:
                 if not allowed or not program.has_callback(self._body):
                     raise
                 reach //= _PARTS
                 continue
-            carry, count = list(map(_moved, carry, moved, usual)), count + int(done)
+            carry, count = list(map(_moved, carry, moved, usual, strict=False)), count + int(done)
             if not goes_on:
                 break
             if done < allowed or not allowed:
@@ -78,7 +78,7 @@ class Loop:
                 count += 1
         self._length = count
         rows = ({i: row[column] for i, row in examined.items()} for column in range(len(stacks)))
-        return carry + list(map(_labelled, stacks, rows, usual[len(carry) :]))
+        return carry + list(map(_labelled, stacks, rows, usual[len(carry) :], strict=True))
 
     def run_by_steps(self, operands: list[Tracked], examine: Examine, axis: int) -> list[Tracked]:
         """The loop's results, with `examine` for every iteration. A scan runs along `axis`."""
@@ -107,7 +107,7 @@ class Loop:
         return for_test + constants, carry, []
 
     def _inputs(self, operands: list[Any]) -> list[Any]:
-        return operands[len(operands) - len(program.open_jaxpr(self._body).invars) :]
+        return operands[len(operands) - len(self._body.invars) :]
 
     def _index(self, count: Any) -> Any:
         is_reversed = self._is_scan and self._eqn.params["reverse"]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Primitive
+from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxgrad.tracing import program
@@ -20,7 +20,7 @@ class ProbeSpec(NamedTuple):
 marker_p = Primitive("jaxgrad_probe")
 
 
-def marks_in(body: program.Body) -> list[ProbeSpec]:
+def marks_in(body: Jaxpr) -> list[ProbeSpec]:
     """The probes in `body`, at any depth."""
     return [eqn.params["mark"] for eqn in program.all_equations(body) if eqn.primitive is marker_p]
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import jax
 from jax import lax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 PyTree = Any
-Body = Any  # a `Jaxpr` or a `ClosedJaxpr`; newer versions of JAX make them one class
 Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 
 # Primitives whose results are those of their one body, applied to their operands.
@@ -25,7 +24,7 @@ SOLVERS = frozenset({"custom_linear_solve", "linear_solve"})
 class Program(NamedTuple):
     """A traced function of flat arrays."""
 
-    body: ClosedJaxpr
+    body: Jaxpr
     rebuild: Callable[[Sequence[Any]], PyTree]  # flat results -> what the function returned
 
 
@@ -79,7 +78,7 @@ def filler(leaves: Sequence[Any], treedef: Any, places: Sequence[int]) -> Callab
 
 
 def evaluate(
-    body: Body,
+    body: Jaxpr,
     inputs: Sequence[Any],
     step: Step,
     constant: Callable[[Any, JaxprEqn | None], Any] = lambda value, _: value,
@@ -88,27 +87,26 @@ def evaluate(
 
     The values can be of any type. `constant(value, reader)` turns a constant into one.
     """
-    jaxpr = open_jaxpr(body)
-    constants = dict(zip(jaxpr.constvars, getattr(body, "consts", ()), strict=True))
-    values = dict(zip(jaxpr.invars, inputs, strict=True))
+    constants = dict(zip(body.constvars, body.consts, strict=True))
+    values = dict(zip(body.invars, inputs, strict=True))
     last_reader: dict[int, JaxprEqn | None] = {
-        id(var): eqn for eqn in jaxpr.eqns for var in (*eqn.invars, *eqn.outvars)
+        id(var): eqn for eqn in body.eqns for var in (*eqn.invars, *eqn.outvars)
     }
-    last_reader |= dict.fromkeys(map(id, jaxpr.outvars))
+    last_reader |= dict.fromkeys(map(id, body.outvars))
 
     def read(var: Any, reader: JaxprEqn | None) -> Any:
         if isinstance(var, Literal):
             return constant(var.val, reader)
         return constant(constants[var], reader) if var in constants else values[var]
 
-    for eqn in jaxpr.eqns:
+    for eqn in body.eqns:
         results = step(eqn, [read(var, eqn) for var in eqn.invars])
         values.update(zip(eqn.outvars, results, strict=True))
         # Run eagerly, a model's intermediates would otherwise all be held at once.
         for var in (*eqn.invars, *eqn.outvars):
             if last_reader[id(var)] is eqn and not isinstance(var, Literal):
                 values.pop(var, None)
-    return [read(var, None) for var in jaxpr.outvars]
+    return [read(var, None) for var in body.outvars]
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
@@ -127,19 +125,14 @@ def context_of(eqn: JaxprEqn) -> Iterator[None]:
             yield
 
 
-def open_jaxpr(body: Body) -> Jaxpr:
-    """`body` without its constants."""
-    return body if isinstance(body, Jaxpr) else body.jaxpr
-
-
-def body_of(eqn: JaxprEqn) -> Body:
+def body_of(eqn: JaxprEqn) -> Jaxpr:
     """The one body of a call, a scan or a `shard_map`."""
     return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
 
 
-def all_equations(body: Body) -> Iterator[JaxprEqn]:
+def all_equations(body: Jaxpr) -> Iterator[JaxprEqn]:
     """The equations of `body` at any depth. A body that is called twice is visited once."""
-    pending, seen = [open_jaxpr(body)], set()
+    pending, seen = [body], set()
     while pending:
         for eqn in pending.pop().eqns:
             yield eqn
@@ -148,7 +141,7 @@ def all_equations(body: Body) -> Iterator[JaxprEqn]:
             seen.update(inner)
 
 
-def solver_body(eqn: JaxprEqn) -> Body:
+def solver_body(eqn: JaxprEqn) -> Jaxpr:
     """What one of the `SOLVERS` computes, as a function of all its operands."""
 
     def solve(*operands: Any) -> Any:
@@ -161,7 +154,7 @@ def solver_body(eqn: JaxprEqn) -> Body:
     return jax.make_jaxpr(solve)(*(var.aval for var in eqn.invars))
 
 
-def has_callback(body: Body) -> bool:
+def has_callback(body: Jaxpr) -> bool:
     """Whether `body` may call Python, which may raise."""
     names = {eqn.primitive.name for eqn in all_equations(body)}
     return not names.isdisjoint({"pure_callback", "io_callback", "linear_solve"})
@@ -181,7 +174,7 @@ def scan_operands(eqn: JaxprEqn, operands: list[Any]) -> tuple[list[Any], list[A
         ranks = ([getattr(var.aval, "ndim", 0) for var in side] for side in (outer, inner))
         return sum(a == b for a, b in zip(*ranks, strict=True))
 
-    body = open_jaxpr(body_of(eqn))
+    body = body_of(eqn)
     end = unstacked(eqn.invars, body.invars)
     start = end - unstacked(eqn.outvars, body.outvars)
     return operands[:start], operands[start:end], operands[end:]
@@ -205,7 +198,7 @@ def while_test(eqn: JaxprEqn, constants: Sequence[Any], carry: Sequence[Any]) ->
     return evaluate(eqn.params["cond_jaxpr"], [*own, *carry], bind)[0]
 
 
-def while_body(eqn: JaxprEqn) -> Body:
+def while_body(eqn: JaxprEqn) -> Jaxpr:
     """One iteration of a while loop. Under `vmap` it takes the test's constants too."""
     (test,) = eqn.params["cond_jaxpr"].out_avals
     if not test.shape:

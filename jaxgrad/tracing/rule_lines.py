@@ -7,16 +7,15 @@ that. The tests of `find_nonfinite` on custom derivatives fail if what this reli
 from typing import Any
 
 from jax.extend import linear_util, source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import Jaxpr
 
-from jaxgrad.tracing import program
 from jaxgrad.tracing.source import is_user_file
 
 # `None` would keep the current traceback. Given an empty one, JAX takes a fresh one per operation.
 _NO_TRACEBACK: Any = ()
 
 
-def with_own_lines(body: program.Body) -> program.Body:
+def with_own_lines(body: Jaxpr) -> Jaxpr:
     """`body`, with every rule that the user wrote traced under its own lines."""
     rewritten: dict[int, Any] = {}
 
@@ -26,11 +25,11 @@ def with_own_lines(body: program.Body) -> program.Body:
         if type(value) is tuple:
             parts = tuple(map(rewrite, value))
             return value if all(a is b for a, b in zip(parts, value, strict=True)) else parts
-        if isinstance(value, Jaxpr | ClosedJaxpr) and id(value) not in rewritten:
+        if isinstance(value, Jaxpr) and id(value) not in rewritten:
             rewritten[id(value)] = rewrite_body(value)
         return rewritten.get(id(value), value)
 
-    def rewrite_body(body: program.Body) -> program.Body:
+    def rewrite_body(body: Jaxpr) -> Jaxpr:
         eqns, is_changed = [], False
         for eqn in body.eqns:
             params = {key: rewrite(value) for key, value in eqn.params.items()}
@@ -40,8 +39,7 @@ def with_own_lines(body: program.Body) -> program.Body:
         # JAX's caches know a body by its identity.
         if not is_changed:
             return body
-        jaxpr = program.open_jaxpr(body).replace(eqns=eqns)
-        return jaxpr if isinstance(body, Jaxpr) else ClosedJaxpr(jaxpr, body.consts)
+        return body.replace(eqns=eqns)
 
     return rewrite(body)
 

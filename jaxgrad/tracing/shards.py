@@ -27,7 +27,7 @@ class Shards:
 
     def __init__(self, eqn: JaxprEqn) -> None:
         self._params = eqn.params
-        self._body = program.open_jaxpr(program.body_of(eqn))
+        self._body = program.body_of(eqn)
         self._axes = program.manual_axes(eqn)
         self.operation = functools.cache(self._operation)
 

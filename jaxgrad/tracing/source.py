@@ -33,7 +33,7 @@ class Place(NamedTuple):
     transposed: bool = False  # whether it is part of a backward pass
     callee: str | None = None  # the library function that the line calls
 
-    def enter(self, eqn: JaxprEqn) -> "Place":
+    def enter(self, eqn: JaxprEqn) -> Place:
         """The place of `eqn`, an equation in a body that is called from this place."""
         traceback = eqn.source_info.traceback
         inner = self.at(traceback.frames if traceback else ())
@@ -45,7 +45,7 @@ class Place(NamedTuple):
             transposed=self.transposed or "transpose" in transforms_of(eqn),
         )
 
-    def at(self, frames: Iterable[Any]) -> "Place":
+    def at(self, frames: Iterable[Any]) -> Place:
         """This place, moved to the innermost of `frames` that is the user's."""
         callee = None
         for frame in frames:
@@ -58,7 +58,7 @@ class Place(NamedTuple):
             callee = name if name.isidentifier() else None
         return self
 
-    def in_iteration(self, index: int) -> "Place":
+    def in_iteration(self, index: int) -> Place:
         return self._replace(iterations=(*self.iterations, index))
 
 

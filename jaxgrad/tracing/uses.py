@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.axes import AFFINE, REARRANGING, View, carried, free_axes, shape_of
@@ -76,7 +76,7 @@ def parameter_uses(fn: Callable[..., Any], params: Any, args: Sequence[Any]) -> 
         return _Value(views, reached=1 << place) if _is_float(var) else _Value()
 
     finder = _Finder()
-    inputs = list(map(start, places, program.open_jaxpr(traced.body).invars))
+    inputs = list(map(start, places, traced.body.invars, strict=True))
     results = finder.follow(traced.body, inputs)
     return Uses(frozenset(places), finder.uses, _join(results).reached)
 
@@ -86,7 +86,7 @@ class _Finder:
         self.uses: dict[int, Use] = {}
         self._clock = itertools.count()
 
-    def follow(self, body: program.Body, inputs: list[_Value]) -> list[_Value]:
+    def follow(self, body: Jaxpr, inputs: list[_Value]) -> list[_Value]:
         return program.evaluate(body, inputs, self._step, lambda *_: _Value())
 
     def _step(self, eqn: JaxprEqn, operands: list[_Value]) -> list[_Value]:
@@ -202,7 +202,7 @@ class _Finder:
         ]
 
     def _loop(
-        self, body: program.Body, constants: list[_Value], carry: list[_Value], slices: list[_Value]
+        self, body: Jaxpr, constants: list[_Value], carry: list[_Value], slices: list[_Value]
     ) -> list[_Value]:
         """One iteration, with what later ones hand round: a state of zeros soon holds data."""
         before, fed = dict(self.uses), _join(constants + slices)

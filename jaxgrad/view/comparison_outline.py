@@ -42,7 +42,7 @@ def comparison_outline(
             )
         if layers:
             facts[f"Layers only in {timeline.name}"] = quote(layers)
-    status = " ".join(map(_status, timelines, healths))
+    status = " ".join(map(_status, timelines, healths, strict=True))
     return Outline(verdict, headline, status, findings, facts, tables)
 
 

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+lazy import jinja2
+
 from jaxgrad.view.outline import Outline
 from jaxgrad.view.words import printable
 
@@ -20,9 +22,7 @@ def render(template: str, **values: Any) -> str:
 
 
 @functools.cache
-def _templates() -> Any:
-    import jinja2  # Here, to keep it out of the time that `import jaxgrad` takes.
-
+def _templates() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader("jaxgrad.view"),
         autoescape=True,

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Mapping
 
+lazy from tabulate import tabulate
+
 from jaxgrad.view.outline import Outline, TextTable
 from jaxgrad.view.words import printable
 
@@ -40,8 +42,6 @@ def _labelled(items: Mapping[str, str], indent: int) -> list[str]:
 
 
 def _table(table: TextTable) -> str:
-    from tabulate import tabulate  # Here, to keep it out of the time that `import jaxgrad` takes.
-
     rows = [list(map(printable, row)) for row in table.rows]
     sides = ["left", *["right"] * (len(table.headers) - 2), "left"]
     text = tabulate(rows, table.headers, "plain", disable_numparse=True, colalign=sides)

@@ -36,7 +36,7 @@ class Timeline:
     parts_at: int | None = None  # in a comparison, the step at which the runs part
 
     @classmethod
-    def of(cls, report: ReportRecord) -> "Timeline":
+    def of(cls, report: ReportRecord) -> Timeline:
         """The ring of `report`."""
         trace = _trace(report.history, len(report.layers))
         return cls(report, trace, report.findings, depth_order(report.layers))
@@ -44,7 +44,7 @@ class Timeline:
     @classmethod
     def of_run(
         cls, last: ReportRecord, archive: Archive, name: str | None, episodes: Sequence[Episode]
-    ) -> "Timeline":
+    ) -> Timeline:
         """Every recorded step of a run."""
         events = tuple(episode.finding for episode in most_serious(episodes))
         return cls(last, archive.trace, events, depth_order(last.layers), archive.metrics, name)
@@ -59,7 +59,7 @@ class Timeline:
         """Of every row, and at least 1."""
         return np.array([max(layer.size, 1) for layer in self.report.layers.as_list()])
 
-    def with_lead_ups(self) -> "Timeline":
+    def with_lead_ups(self) -> Timeline:
         """With the steps that led up to a NaN, which a report keeps after they left its ring."""
         incidents = filter(None, (self.report.first_nonfinite, self.report.latest_nonfinite))
         known = [record for incident in incidents for record in incident.history]
@@ -69,7 +69,7 @@ class Timeline:
             self, trace=Trace.join([_trace(known, len(self.names)), self.trace])
         )
 
-    def zoom(self, steps: Steps = None, layers: Globs = None) -> "Timeline":
+    def zoom(self, steps: Steps = None, layers: Globs = None) -> Timeline:
         """Keeps `steps`, from its start up to but not including its stop, and `layers`.
 
         Without `layers`, it keeps those that train or are in a finding.

@@ -231,6 +231,7 @@ def test_the_same_training_gets_the_same_verdict(change, name, data):
         assert verdict(change(snapshot, data.draw(SAME_TRAINING[change]))) == verdict(snapshot)
 
 
+@pytest.mark.slow
 def test_the_layout_of_the_weights_changes_no_verdict():
     for name, case in CASES.items():
         assert kinds(faults(variants.transposed(case.snapshot))) == kinds(faults_of(name)), name

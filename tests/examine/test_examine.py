@@ -103,6 +103,7 @@ def test_trials_and_the_critical_rate_match_gradient_descent_by_hand():
     assert checks(exam)["sharpness"].numbers["critical_factor"] == pytest.approx(critical, rel=0.15)
 
 
+@pytest.mark.slow
 def test_unscaled_inputs_come_before_the_rate_that_they_upset():
     def loss_fn(model, batch):
         key, step = batch
@@ -124,6 +125,7 @@ class Block(linen.Module):
         return x + linen.tanh(linen.Dense(4, dtype=jnp.bfloat16)(x)), None
 
 
+@pytest.mark.slow
 def test_a_scanned_rematerialised_bfloat16_model_is_healthy_within_its_budget():
     axes = {"variable_axes": {"params": 0}, "split_rngs": {"params": True}, "length": 2}
     blocks = linen.scan(linen.remat(Block), **axes)()
@@ -144,6 +146,7 @@ def test_a_scanned_rematerialised_bfloat16_model_is_healthy_within_its_budget():
     )
 
 
+@pytest.mark.slow
 def test_shuffled_labels_on_an_explicit_mesh():
     mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(mesh):
@@ -162,6 +165,7 @@ def policy_loss(params, key):
     return jnp.mean(log_policy[jnp.arange(32), actions] * (actions - 1.0))
 
 
+@pytest.mark.slow
 def test_a_surrogate_gets_no_rate_and_a_metric_finds_its_sign():
     keys = [np.array([0, step], np.uint32) for step in range(40)]
     problem = policy_loss, {"logits": np.zeros(3, np.float32)}, keys
@@ -172,6 +176,7 @@ def test_a_surrogate_gets_no_rate_and_a_metric_finds_its_sign():
     assert (faults(judged), judged.scored_by) == (["loss-opposes-metric"], "metric")
 
 
+@pytest.mark.slow
 def test_a_faint_boundary_term_is_named_with_its_line():
     def loss_fn(params, batch):
         def u(x):
@@ -193,6 +198,7 @@ def test_decay_after_the_rate_is_measured_and_taken_out():
     assert exam.findings[0].evidence["share"] == pytest.approx(0.03, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_with_nothing_left_to_learn_is_healthy():
     noisy = VALUES + np.float32(np.random.default_rng(1).normal(size=len(X)) / 2)
     best = np.float32(np.linalg.lstsq(X, noisy)[0])

@@ -50,7 +50,9 @@ def twice_softmaxed(params, batch):
     return cross_entropy(nn.softmax(mlp(params, batch[0])), batch[1])
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
+)
 def test_sharded_parameters_are_read_through_a_shard_map(axis_type):
     def on_a_shard(params, batch):
         whole = jax.tree.map(lambda leaf: lax.all_gather(leaf, "x", tiled=True), params)
@@ -105,6 +107,7 @@ def test_a_diffrax_solve_is_one_layer_that_the_gradient_reaches():
     np.testing.assert_allclose(gradient[:, 0], 2 * x.T @ residuals.mean(1) / 16, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_lbfgs_in_float64_takes_its_own_line_search():
     def loss_fn(w, _):
         return jnp.mean(jnp.log(jnp.cosh(X @ w - VALUES)))
@@ -117,6 +120,7 @@ def test_lbfgs_in_float64_takes_its_own_line_search():
     np.testing.assert_allclose(given_losses(exam)[:3], expected, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_an_nnx_optimizer_resumes_with_its_momentum():
     model, tx = nnx.Linear(4, 3, rngs=nnx.Rngs(0)), optax.sgd(0.1, momentum=0.9)
     optimizer = nnx.Optimizer(model, tx, wrt=nnx.Param)

@@ -80,7 +80,7 @@ ADAPTIVE = {"stepsize_controller": diffrax.PIDController(1e-5, 1e-5)}
     [
         (square, {}, "overflows float32"),
         (square, ADAPTIVE | {"throw": False, "saveat": diffrax.SaveAt(ts=[2.0])}, "blows up"),
-        (root, ADAPTIVE, "must be at least 0"),
+        pytest.param(root, ADAPTIVE, "must be at least 0", marks=pytest.mark.slow),
     ],
     ids=["fixed steps", "adaptive steps", "rejected steps"],
 )

@@ -23,9 +23,7 @@ SHAPES = {
 }
 
 
-# The suite's quicker code generator adds a convolution's kernel in another order than users' does.
-AS_FOR_USERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
-compiled_stats = jax.jit(jaxgrad.tree_stats, compiler_options=AS_FOR_USERS)
+compiled_stats = jax.jit(jaxgrad.tree_stats)
 
 
 def check_tree(tree, measure=jaxgrad.tree_stats):
@@ -182,7 +180,9 @@ def test_histograms_of_many_leaves_share_their_scratch_memory():
         np.testing.assert_array_equal(row.histogram, np.histogram(leaf, jaxgrad.HISTOGRAM_EDGES)[0])
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize(
+    "dtype", [jnp.float32, jnp.bfloat16, pytest.param(jnp.float16, marks=pytest.mark.slow)]
+)
 def test_no_leaf_is_copied(dtype):
     shapes = [(512, 2048), (2048, 512), (3, 3, 256, 128), (50257, 96), (1009, 4099), (512,)] * 2
     tree = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]

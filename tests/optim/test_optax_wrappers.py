@@ -75,6 +75,7 @@ def every_optimizer():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_every_optax_optimizer_runs_unchanged(one_device):
     """The two programs are compared, which covers every input and needs no compilation."""
     params = {"b": jnp.ones(3), "w": jnp.arange(6.0).reshape(2, 3)}
@@ -153,6 +154,7 @@ def test_leaves_that_the_optimizer_holds_still_count_as_frozen(wrap):
     assert (report.global_norm, jaxgrad.recommended_clip(state)) == approx((5, 5))
 
 
+@pytest.mark.slow
 def test_lbfgs_keeps_its_cached_value_and_gets_no_loss_scale():
     tx, params = jaxgrad.watch(optax.lbfgs()), vectors(w=[0, 1])
     (found, state), losses = descend(tx, params, pass_function=True)

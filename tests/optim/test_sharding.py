@@ -106,7 +106,9 @@ def test_eager_statistics_inside_an_explicit_mesh_context():
     assert_rows_match(stats, tree)
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
+)
 def test_shard_map_combines_each_leaf_over_its_own_axes(axis_type):
     mesh = make_mesh(axis_type)
     tree = {k: host_tree()[k] for k in ("replicated", "tensor", "both", "bias", "scale")}
@@ -141,6 +143,7 @@ def test_pmap_with_distinct_shards():
     assert jaxgrad.report(state, index=3) == jaxgrad.report(state)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_report_and_one_records(tmp_path):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

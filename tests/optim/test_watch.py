@@ -127,7 +127,7 @@ def test_state_is_stable_under_scan_donation_and_mixed_dtypes():
     assert jaxgrad.report(state).step == 3
 
 
-@pytest.mark.parametrize("widest", [np.float32, np.float64])
+@pytest.mark.parametrize("widest", [pytest.param(np.float32, marks=pytest.mark.slow), np.float64])
 def test_odd_leaves_with_64_bit_types_enabled(widest):
     tx = jaxgrad.watch(optax.sgd(0.5), every=2, histogram=True)
     with jax.enable_x64():

@@ -46,7 +46,7 @@ def first_level_gap(pair: RunPair, before: int | None) -> Parting | None:
     for series in _all_series(pair, edges):
         levels = _levels(series.read, edges)
         excess = _outside(levels, near) / series.limit
-        for stretch in np.flatnonzero((excess > 1).any(axis=1))[:1]:
+        for stretch in np.flatnonzero((excess > 1).any(axis=1))[:1].tolist():
             place = _onset(series, levels, int(excess[stretch].argmax()), edges, stretch)
             distances = excess[stretch] if series.by_layer else None
             found.append((stretch, pair.parting(place, series.quantity, distances)))

@@ -40,7 +40,7 @@ class RunPair:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, traces: Sequence[Trace], sizes: Sequence[dict[str, int]]) -> "RunPair":
+    def of(cls, traces: Sequence[Trace], sizes: Sequence[dict[str, int]]) -> RunPair:
         """Aligns two traces. `sizes` holds the size of each of their rows, by name."""
         names = tuple(name for name in sizes[0] if name in sizes[1])
         _, *places = np.intersect1d(traces[0].steps, traces[1].steps, True, return_indices=True)
@@ -61,7 +61,7 @@ class RunPair:
     def both_have(self, flag: StepFlag) -> bool:
         return all(trace.has(flag).all() for trace in self.traces)
 
-    def finite(self) -> "RunPair":
+    def finite(self) -> RunPair:
         """Without the steps at which either run had a NaN or inf."""
         kept = _index(np.flatnonzero((self.traces[0].stages == 0) & (self.traces[1].stages == 0)))
         return dataclasses.replace(self, traces=(self.traces[0][kept], self.traces[1][kept]))

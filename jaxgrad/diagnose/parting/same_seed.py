@@ -26,13 +26,13 @@ def first_difference(pair: RunPair) -> tuple[Parting | None, bool]:
             equal_steps += STEPS_AT_ONCE
             continue
         differences = np.stack(list(map(_relative_difference, norms)), axis=1)
-        for place, by_quantity in enumerate(differences, start):
+        for place, measured in enumerate(differences, start):
             # From the very same gradients, the same optimizer makes the very same updates.
-            same_gradients = equal_steps == place and not by_quantity[gradient].any()
+            same_gradients = equal_steps == place and not measured[gradient].any()
             repeatable = same_gradients or equal_steps >= _REPEATABLE_STEPS
-            equal_steps += equal_steps == place and not by_quantity.any()
-            by_quantity = np.where(pair.meaningful | repeatable, by_quantity, 0)
-            largest = by_quantity.max()
+            equal_steps += equal_steps == place and not measured.any()
+            by_quantity: np.ndarray = np.where(pair.meaningful | repeatable, measured, 0)
+            largest = float(by_quantity.max())
             least = _LATER_CHANGE if drift else _FIRST_CHANGE
             limit = _ROUNDING if repeatable else max(least, _DRIFT_GROWTH * drift)
             if largest > limit:

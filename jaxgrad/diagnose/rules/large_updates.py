@@ -51,7 +51,7 @@ def check(facts: RunFacts) -> Evidence | None:
     return Evidence(
         facts.names(rows, updates.peaks),
         {
-            "weights": rows.sum(),
+            "weights": int(rows.sum()),
             "update_ratio": np.median(updates.peaks[rows]),
             "suggested_factor": USUAL_RATIO / max(first, limits.large_update),
         },

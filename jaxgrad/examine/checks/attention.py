@@ -52,7 +52,9 @@ def ask(experiments: Experiments) -> Answer:
         parts.append(f"The busiest expert gets {numbers['busiest_expert']:.0%} of the tokens.")
     summary = " ".join(parts) or "The router sees too few tokens to judge."
     return Answer(
-        summary, numbers, [*_sharp(spreads), *filter(None, map(_collapsed, loads, loads.values()))]
+        summary,
+        numbers,
+        [*_sharp(spreads), *filter(None, map(_collapsed, loads, loads.values(), strict=True))],
     )
 
 

@@ -83,7 +83,7 @@ def _distances(experiments: Experiments, count: int) -> np.ndarray:
             distances = np.linalg.norm(rows - np.nanmedian(rows, (0, 1)), axis=-1)
             usual = np.nanquantile(distances, USUAL_QUANTILE)
             found += [np.nan_to_num(distances / usual)] if usual > 0 else []
-    return np.max(found, 0) if found else np.zeros((1, count))
+    return np.stack(found).max(axis=0) if found else np.zeros((1, count))
 
 
 QUESTION = Question("outliers", ask, (OUTLIERS,))

@@ -55,7 +55,9 @@ def _total_norm(step: Observation, before: Arrays, weight: jax.Array) -> jax.Arr
         total, grad = (x if jnp.iscomplexobj(x) else widen(x) for x in (total, grad))
         return total * weight.astype(total.dtype) + grad.astype(total.dtype)
 
-    norm = combined_norm(step.trained(step.norms_of(list(map(add, before, step.inputs.grads)))))
+    norm = combined_norm(
+        step.trained(step.norms_of(list(map(add, before, step.inputs.grads, strict=True))))
+    )
     return norm if step.inputs.loss_scale is None else norm / step.inputs.loss_scale
 
 

@@ -4,9 +4,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-_Item = TypeVar("_Item")
 
 # After a write comes a pause that keeps writing to this share of the time. Short runs need none.
 _SHARE_OF_TIME, _LONGEST_PAUSE_SECONDS, _FREE_SECONDS = 0.005, 5.0, 0.05
@@ -16,16 +13,16 @@ _MOST_ITEMS, _MOST_BYTES = 64, 2**27  # These end a pause. At twice as many, the
 WRITING = threading.RLock()
 
 
-class Backlog(Generic[_Item]):
+class Backlog[Item]:
     """Passes items on to `write`, in order: singly in a slow run, many at once in a fast one."""
 
-    def __init__(self, write: Callable[[list[_Item]], None]) -> None:
-        self._write, self._items, self._bytes = write, list[_Item](), 0
+    def __init__(self, write: Callable[[list[Item]], None]) -> None:
+        self._write, self._items, self._bytes = write, list[Item](), 0
         self._free_seconds, self._pause_ends, self._is_writing = _FREE_SECONDS, 0.0, False
         self._hurry, self._taking = threading.Event(), threading.Lock()
         _backlogs.add(self)
 
-    def add(self, item: _Item, size: int, is_urgent: bool) -> None:
+    def add(self, item: Item, size: int, is_urgent: bool) -> None:
         """Writes an `item` of `size` bytes now or, during a pause, leaves it to a thread."""
         with self._taking:
             self._items.append(item)

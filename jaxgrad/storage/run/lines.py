@@ -84,6 +84,7 @@ def step_lines(trace: Trace) -> Iterator[StepLine]:
         trace.flags.tolist(),
         pack_each(trace.norms),
         signals,
+        strict=True,
     )
 
 

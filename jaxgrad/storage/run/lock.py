@@ -4,8 +4,9 @@ import os
 import sys
 import weakref
 from pathlib import Path
+lazy import fcntl  # Windows has none.
 
-_held: "weakref.WeakValueDictionary[tuple[int, int], WriteLock]" = weakref.WeakValueDictionary()
+_held: weakref.WeakValueDictionary[tuple[int, int], WriteLock] = weakref.WeakValueDictionary()
 
 
 class WriteLock:
@@ -16,8 +17,6 @@ class WriteLock:
         self.release = weakref.finalize(self, os.close, descriptor)
         if sys.platform == "win32":
             return  # Its locks would keep readers out too.
-        import fcntl
-
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

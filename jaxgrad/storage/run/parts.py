@@ -32,7 +32,7 @@ class StoredLayers(msgspec.Struct, omit_defaults=True):
     described: tuple[ParamInfo | None, ...] | None = None
 
     @classmethod
-    def of(cls, x: Leaves) -> "StoredLayers":
+    def of(cls, x: Leaves) -> StoredLayers:
         return cls(x.names, x.shapes, x.ranks, x.frozen, x.described)
 
     def load(self) -> Leaves:
@@ -55,7 +55,7 @@ class StoredSteps(msgspec.Struct, omit_defaults=True):
     signals: dict[str, Packed] = {}
 
     @classmethod
-    def of(cls, x: Trace) -> "StoredSteps":
+    def of(cls, x: Trace) -> StoredSteps:
         return cls(*map(pack, x.columns()), signals=pack_all(x.signals))
 
     def load(self) -> Trace:
@@ -79,7 +79,7 @@ class StoredStats(msgspec.Struct, omit_defaults=True):
     histograms: Packed | None = None
 
     @classmethod
-    def of(cls, x: Stats) -> "StoredStats":
+    def of(cls, x: Stats) -> StoredStats:
         reals = tuple(name for name, column in x.columns.items() if column.dtype.kind == "f")
         counts = tuple(name for name in x.columns if name not in reals)
         moments, tallies = (
@@ -102,7 +102,7 @@ class StoredActivations(msgspec.Struct):
     backward: StoredStats | None
 
     @classmethod
-    def of(cls, x: Activations) -> "StoredActivations":
+    def of(cls, x: Activations) -> StoredActivations:
         return cls(x.names, StoredStats.of(x.forward), x.backward and StoredStats.of(x.backward))
 
     def load(self) -> Activations:
@@ -118,7 +118,7 @@ class StoredIncident(msgspec.Struct):
     probes: StoredActivations | None
 
     @classmethod
-    def of(cls, x: Incident) -> "StoredIncident":
+    def of(cls, x: Incident) -> StoredIncident:
         before = x.stats_before and StoredStats.of(x.stats_before)
         probes = x.probes and StoredActivations.of(x.probes)
         return cls(x.step, StoredSteps.of(x.lead_up), before, probes)
@@ -132,7 +132,7 @@ class _Plain(msgspec.Struct, omit_defaults=True):
     """A part whose keys are spelt as the fields in memory."""
 
     @classmethod
-    def of(cls, x: object) -> "_Plain":
+    def of(cls, x: object) -> _Plain:
         return msgspec.convert(x, cls, from_attributes=True)
 
 

@@ -85,7 +85,7 @@ def read_run(file: BinaryIO, name: str, attempt: int | None = None) -> Contents:
 
 
 def _is_within(member: Member, sweep: tuple[int, ...]) -> bool:
-    return len(member) == len(sweep) and all(map(int.__lt__, member, sweep))
+    return len(member) == len(sweep) and all(map(int.__lt__, member, sweep, strict=True))
 
 
 def _is_cut_short(raw: bytes, text: bytes) -> bool:
@@ -99,7 +99,7 @@ def _is_cut_short(raw: bytes, text: bytes) -> bool:
 def _check_header(text: bytes, name: str, number: int) -> None:
     try:
         header = msgspec.json.decode(text, type=HeaderLine)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         header = None
     if header is None or header.format != FORMAT:
         raise RunFileError(

@@ -32,9 +32,9 @@ class Tensor:
 
     shape: tuple[int, ...]
     dtype: Any
-    maker: "Node | None" = None
+    maker: Node | None = None
     constant: Any = None
-    readers: "list[Node]" = dataclasses.field(default_factory=list)
+    readers: list[Node] = dataclasses.field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -45,17 +45,17 @@ class Tensor:
         return jnp.issubdtype(self.dtype, jnp.inexact)
 
     @property
-    def loops(self) -> "tuple[Region, ...]":
+    def loops(self) -> tuple[Region, ...]:
         """The scans that compute it once per iteration, outermost first."""
         if self.maker is None:
             return ()
         loops = tuple(region for region in self.maker.regions if region.length is not None)
         return loops[:-1] if self.maker.name in (FINAL, STACK) else loops
 
-    def made_by(self, *names: str) -> "Node | None":
+    def made_by(self, *names: str) -> Node | None:
         return self.maker if self.maker and self.maker.name in names else None
 
-    def unarranged(self) -> "Tensor":
+    def unarranged(self) -> Tensor:
         """The value that this one is a reshaped, cast or broadcast copy of."""
         maker = self.made_by(*REARRANGING)
         if maker is None or (maker.inputs[0].is_float and not self.is_float):

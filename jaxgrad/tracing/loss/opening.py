@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgrad.tracing import program
 from jaxgrad.tracing.callback import SENDERS
@@ -22,10 +22,10 @@ from jaxgrad.tracing.loss.sharded import Joining, Run, ShardMap
 _UNSAFE = SENDERS | {"while", "pure_callback", "io_callback"}
 
 
-def open_program(body: program.Body, taken: Mapping[Hashable, int] | None = None) -> Dataflow:
+def open_program(body: Jaxpr, taken: Mapping[Hashable, int] | None = None) -> Dataflow:
     """The graph of `body`. Of each `cond` in `taken`, only that branch is kept."""
     opener = _Opener(taken or {})
-    inputs = [_blank(var) for var in program.open_jaxpr(body).invars]
+    inputs = [_blank(var) for var in body.invars]
     outputs = opener.inline(body, inputs, _Scope())
     for operation in opener.operations:
         for tensor in dict.fromkeys(operation.inputs):
@@ -41,7 +41,7 @@ class _Scope(NamedTuple):
     callers: tuple[JaxprEqn, ...] = ()
     shard_map: ShardMap | None = None
 
-    def within(self, eqn: JaxprEqn, *regions: Region) -> "_Scope":
+    def within(self, eqn: JaxprEqn, *regions: Region) -> _Scope:
         return self._replace(regions=(*self.regions, *regions), callers=(*self.callers, eqn))
 
 
@@ -54,7 +54,7 @@ class _Opener:
         self._taken = taken
         self._layouts: dict[Tensor, Joining] = {}
 
-    def inline(self, body: program.Body, inputs: Sequence[Tensor], scope: _Scope) -> list[Tensor]:
+    def inline(self, body: Jaxpr, inputs: Sequence[Tensor], scope: _Scope) -> list[Tensor]:
         return program.evaluate(body, inputs, functools.partial(self._step, scope), self._constant)
 
     def _step(self, scope: _Scope, eqn: JaxprEqn, operands: list[Tensor]) -> list[Tensor]:
@@ -65,12 +65,14 @@ class _Opener:
         if name == "cond" and (results := self._open_cond(scope, eqn, operands)):
             return results
         if name in program.CUSTOM_DERIVATIVES:
-            name = program.open_jaxpr(program.body_of(eqn)).debug_info.func_name.strip("_")
+            name = program.body_of(eqn).debug_info.func_name.strip("_")
         if scope.shard_map and name == "pvary":
             return operands
         if scope.shard_map:
             run, layouts = scope.shard_map.operation(eqn, list(map(self._layout, operands)))
-            results = map(self._joined, [scope.shard_map] * len(layouts), eqn.outvars, layouts)
+            results = map(
+                self._joined, [scope.shard_map] * len(layouts), eqn.outvars, layouts, strict=True
+            )
             return self._add(scope, name, eqn, operands, list(results), run).outputs
         if name == "scan":
             return self._open_scan(scope, eqn, operands)
@@ -98,7 +100,7 @@ class _Opener:
 
         body = program.body_of(eqn)
         constants, first, scanned = program.scan_operands(eqn, operands)
-        variables = program.open_jaxpr(body).invars[len(constants) :]
+        variables = body.invars[len(constants) :]
         carries = edges(CARRY, first, variables[: len(first)])
         slices = edges(SLICE, scanned, variables[len(first) :])
         results = self.inline(body, constants + [edge.output for edge in carries + slices], inside)
@@ -143,7 +145,7 @@ class _Opener:
         ]
 
     def _open_shard_map(self, scope: _Scope, eqn: JaxprEqn, operands: list[Tensor]) -> list[Tensor]:
-        shard_map, body = ShardMap(eqn), program.open_jaxpr(program.body_of(eqn))
+        shard_map, body = ShardMap(eqn), program.body_of(eqn)
 
         def edge(x: Tensor, var: Any, spec: Any, is_entry: bool) -> Tensor:
             layout = shard_map.layout(var, spec)

@@ -87,7 +87,11 @@ class ShardMap:
             return lax.pcast(x, missing, to="varying") if is_marked else x
 
         def on_a_shard(values: list[Any]) -> list[Any]:
-            pairs = zip(fn(list(map(entering, values, operands, needed))), results, strict=True)
+            pairs = zip(
+                fn(list(map(entering, values, operands, needed, strict=True))),
+                results,
+                strict=True,
+            )
             return [x[None] if layout.axes and not layout.shape else x for x, layout in pairs]
 
         mapped = jax.shard_map(
@@ -98,7 +102,7 @@ class ShardMap:
             axis_names=set(self._axes),
             check_vma=self._params["check_vma"],
         )
-        return lambda values: mapped(list(map(self._placed, values, operands)))
+        return lambda values: mapped(list(map(self._placed, values, operands, strict=True)))
 
     def _placed(self, x: Any, layout: Joining) -> Any:
         """An edit may have moved it, and an explicit mesh does not move it back unasked."""

@@ -18,7 +18,7 @@ class Summand(NamedTuple):
     layers: frozenset[int]  # the places of those that it depends on; none for a weight penalty
     has_targets: bool
 
-    def regularises(self, terms: "list[Summand]") -> bool:
+    def regularises(self, terms: list[Summand]) -> bool:
         """It has no data of its own: it reads only what a term with targets has computed."""
         fitted = [other.layers for other in terms if other.has_targets]
         return not self.has_targets and any(self.layers <= layers for layers in fitted)

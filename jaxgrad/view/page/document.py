@@ -5,6 +5,8 @@ import importlib.resources
 from collections.abc import Sequence
 from typing import Any
 
+lazy from markupsafe import Markup  # It comes with jinja2.
+
 from jaxgrad.records.examination import ExaminationRecord
 from jaxgrad.view.html import render
 from jaxgrad.view.outline import Outline
@@ -57,8 +59,6 @@ def examination_page(outline: Outline, exam: ExaminationRecord) -> str:
 def _page(
     template: str, outline: Outline, sections: list[Section], explorer: Any = None, **values: Any
 ) -> str:
-    from markupsafe import Markup  # It comes with jinja2, and loads as late.
-
     figures = [figure | {"host": section.id} for section in sections for figure in section.figures]
     code = _code() | {"data": pack({"explorer": explorer, "figures": figures})}
     values |= {name: Markup(text) for name, text in code.items()}
