@@ -1,27 +1,33 @@
 """What a sink adds to the watched step of a small model whose whole run is one `scan`.
 
-Run it under `taskset -c 0`: on two cores, XLA's sharing of tiny kernels hides a few percent.
+A few percent is less than a shared machine's speed changes from second to second. So each contender
+runs at the same time as a plain watched run, in two processes on one core, and their CPU times are
+compared. It needs Linux.
 """
 
 import functools
+import multiprocessing
+import os
 import tempfile
+import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import jaxgrad
 from benchmarks.guard import BATCH, cross_entropy, digits, initial
-from benchmarks.timing import overhead, race, show
+from benchmarks.timing import overhead, show
 from jaxgrad.measure.devices import any_member
 from jaxgrad.storage.run.background import wait_for_writes
 
-ROUNDS = 5
-SEEDS_AND_STEPS = ((1, 16384), (16, 4096))
+PAIRS, ROUNDS = 3, 2
+SEEDS_AND_STEPS = ((1, 32768), (16, 4096))
 
 
-def trainer(wrap, seeds, steps, recorder=None):
+def trainer(wrap, seeds, steps):
     """A function that trains on for `steps`, and returns once they are all in the file."""
     tx = wrap(optax.adam(1e-4))
     images, labels = (jnp.asarray(x[: 16 * BATCH]) for x in digits())
@@ -49,8 +55,7 @@ def trainer(wrap, seeds, steps, recorder=None):
 
     def run():
         carry[0] = jax.block_until_ready(train(carry[0]))
-        if recorder is not None:
-            wait_for_writes()
+        wait_for_writes()
 
     return run
 
@@ -67,24 +72,54 @@ def with_an_empty_callback(inner):
     return watched._replace(update=update)
 
 
-def compare(seeds, steps, folder):
-    recorder = jaxgrad.Recorder(Path(folder) / f"{seeds}-{steps}", on_finding=lambda _: None)
-    with_sink = functools.partial(jaxgrad.watch, sink=recorder)
-    runs = {
-        "Watched": trainer(jaxgrad.watch, seeds, steps),
-        "Watched again": trainer(jaxgrad.watch, seeds, steps),
-        "A sink": trainer(with_sink, seeds, steps, recorder),
-        "An empty `jax.debug.callback`": trainer(with_an_empty_callback, seeds, steps),
-        "A guard": trainer(lambda tx: jaxgrad.watch(jaxgrad.guard(tx)), seeds, steps),
-    }
-    # Alerts get a share of the clock's time. The lead-in spends what the others' turns earned them.
-    seconds = race(runs, ROUNDS)
-    watched = seconds.pop("Watched")
-    step = f"{1e6 * jnp.median(watched) / steps:.0f} µs"
-    row = {"Seeds": seeds, "Steps": steps, "Watched step": step}
-    return row | {name: overhead(times, watched) for name, times in seconds.items()}
+def guarded(inner):
+    return jaxgrad.watch(jaxgrad.guard(inner))
+
+
+def cpu_seconds(wrap, seeds, steps, start_line):
+    """For each round. A `wrap` of `None` stands for a watcher with a sink."""
+    with tempfile.TemporaryDirectory() as folder:
+        recorder = jaxgrad.Recorder(Path(folder) / "run.jsonl", on_finding=lambda _: None)
+        wrap = wrap or functools.partial(jaxgrad.watch, sink=recorder)
+        run, clock = trainer(wrap, seeds, steps), []
+        run()
+        start_line.wait()
+        # Alerts save up a share of the time spent waiting. An untimed round uses that up.
+        for _ in range(1 + ROUNDS):
+            run()
+            clock.append(time.process_time())
+        recorder.close()
+    return np.diff(clock)
+
+
+CONTENDERS = {
+    "Watched again": jaxgrad.watch,
+    "A sink": None,
+    "An empty `jax.debug.callback`": with_an_empty_callback,
+    "A guard": guarded,
+}
+
+
+def beside_a_watched_run(wrap, seeds, steps):
+    """In new processes, since one may be a few percent slower than another all its life."""
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, spawn.Pool(2) as pool:
+        start_line = manager.Barrier(2)
+        both = [(each, seeds, steps, start_line) for each in (wrap, jaxgrad.watch)]
+        return pool.starmap(cpu_seconds, both, chunksize=1)
+
+
+def compare(seeds, steps):
+    added = {}
+    for name, wrap in CONTENDERS.items():
+        seconds, watched = np.hstack(
+            [beside_a_watched_run(wrap, seeds, steps) for _ in range(PAIRS)]
+        )
+        added[name] = overhead(seconds, watched)
+    step = f"{1e6 * np.median(watched) / steps:.0f} µs"
+    return {"Seeds": seeds, "Steps": steps, "Watched step": step, **added}
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        show("A sink on a small MLP", [compare(*size, folder) for size in SEEDS_AND_STEPS])
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    show("A sink on a small MLP", [compare(*size) for size in SEEDS_AND_STEPS])

@@ -19,7 +19,7 @@ from jaxgrad.records.verdicts import Finding
 LOGGER = logging.getLogger("jaxgrad")
 
 # Routine looks and looks at a jump each get this share of the run's time, and this much in a burst.
-_SHARE_OF_TIME, _BURST_SECONDS = 0.005, 0.1
+_SHARE_OF_TIME, _BURST_SECONDS = 0.0025, 0.1
 _SUSPICIOUS_JUMP = 3.0  # times the median global norm
 
 

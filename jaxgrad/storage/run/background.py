@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 # After a write comes a pause that keeps writing to this share of the time. Short runs need none.
 _SHARE_OF_TIME, _LONGEST_PAUSE_SECONDS, _FREE_SECONDS = 0.005, 5.0, 0.05
-_MOST_ITEMS, _MOST_BYTES = 64, 2**27  # These end a pause. At twice as many, the sender must wait.
+_MOST_ITEMS, _MOST_BYTES = 128, 2**27  # These end a pause. At twice as many, the sender must wait.
 
 # One for all files, since an `on_finding` that is called under it may read any of them.
 WRITING = threading.RLock()
