@@ -13,6 +13,7 @@ BENCHMARKS = {
     "levanter": "stats.levanter",
     "sharded": "stats.sharded",
     "step": "step.watched",
+    "batch": "step.by_batch",
     "compile": "step.compiling",
     "small": "small.steps",
     "loop": "small.python_loop",

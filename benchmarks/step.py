@@ -29,20 +29,21 @@ def plain_step(tx, extra, gradient=None):
     return step
 
 
-def looping(step, *carry):
+def looping(step, *carry, tokens=TOKENS):
     """A call that feeds each step's results to the next, as donation requires."""
     carry = list(jax.tree.map(lambda x: x.copy(), carry))
 
     def call():
-        results = step(*carry, TOKENS)
+        results = step(*carry, tokens)
         carry[:] = results[: len(carry)]
         return results
 
     return call
 
 
-def in_jax(params, tx, extra):
-    return looping(jax.jit(plain_step(tx, extra), donate_argnums=(0, 1)), params, tx.init(params))
+def in_jax(params, tx, extra, tokens=TOKENS):
+    step = jax.jit(plain_step(tx, extra), donate_argnums=(0, 1))
+    return looping(step, params, tx.init(params), tokens=tokens)
 
 
 def in_linen(params, tx, extra):
@@ -113,6 +114,19 @@ def watched():
         added = {label: overhead(seconds, plain) for label, seconds in times.items()}
         rows.append({"Trainer": name, "Plain step": milliseconds(plain / ROUND), **added})
     show("A watched step", rows)
+
+
+def by_batch():
+    """Watching costs the same at any batch size, and the step does not."""
+    params, rows = init_params(256, 4, 64), []
+    for size in (4, 16, 32):
+        tokens = next(text_batches(size, 64))
+        labels = ("plain", "plain again", "`watch`")
+        times = race({k: in_jax(params, *CONTENDERS[k], tokens) for k in labels}, 140, False)
+        plain = times.pop("plain")
+        added = {label: overhead(seconds, plain) for label, seconds in times.items()}
+        rows.append({"Tokens": 64 * size, "Plain step": milliseconds(plain), **added})
+    show("A watched step, by batch size", rows)
 
 
 def repeat(call, times):
