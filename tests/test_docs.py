@@ -15,8 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 @pytest.mark.parametrize(
     "page",
     [
-        # The guides call what the reference pages do.
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent.name == "guides"))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent != ROOT))
         for page in PAGES
         if EXAMPLE.search(page.read_text("utf-8"))
     ],

@@ -191,6 +191,7 @@ def test_a_faint_boundary_term_is_named_with_its_line():
     assert "edges**2" in exam.findings[0].source.code
 
 
+@pytest.mark.slow
 def test_decay_after_the_rate_is_measured_and_taken_out():
     late = optax.chain(optax.adam(1e-2), optax.add_decayed_weights(-0.03))
     exam = examine(classify, init(4, 3), DATA, optimizer=late, ignore="dominant-decay")
@@ -208,6 +209,7 @@ def test_a_model_with_nothing_left_to_learn_is_healthy():
     assert (exam.health, faults(exam)) == ("healthy", [])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_and_its_watcher_is_heard(tmp_path):
     params, tx = init(4, 3), jaxgrad.watch(optax.sgd(0.1, momentum=0.9), history=8)
     ones = jax.tree.map(np.ones_like, params)

@@ -63,6 +63,7 @@ def test_a_layer_may_not_climb_and_a_multiplier_may():
 
 
 @pytest.mark.parametrize(("weight", "is_empty"), [(0.1, False), (30.0, True)])
+@pytest.mark.slow
 def test_a_heavy_divergence_empties_the_latent(weight, is_empty):
     def loss_fn(params, batch):
         x, noise = batch
@@ -79,6 +80,7 @@ def test_a_heavy_divergence_empties_the_latent(weight, is_empty):
         assert not ask("posterior", experiments).suspicions
 
 
+@pytest.mark.slow
 def test_a_term_that_cancels_the_fit_is_left_out():
     def loss_fn(params, batch):
         guess = mlp(params, batch[0])[:, 0]
@@ -91,6 +93,7 @@ def test_a_term_that_cancels_the_fit_is_left_out():
     assert RemedyTrials(experiments, sign.remedy).settle(sign).confirmed
 
 
+@pytest.mark.slow
 def test_the_normaliser_of_a_likelihood_is_no_regulariser():
     def loss_fn(params, batch):
         return regress(params[0], batch) / params[1] ** 2 / 2 + jnp.log(params[1])
@@ -121,6 +124,7 @@ def test_copied_units_stay_so_only_if_they_are_read_alike(is_read_alike):
 
 
 @pytest.mark.parametrize(("bias", "rules"), [(0.0, []), (9.0, ["collapsed-policy"])])
+@pytest.mark.slow
 def test_a_policy_that_takes_one_action_in_every_state(bias, rules):
     def loss_fn(params, batch):
         states, actions, advantages = batch

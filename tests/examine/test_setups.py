@@ -50,9 +50,8 @@ def twice_softmaxed(params, batch):
     return cross_entropy(nn.softmax(mlp(params, batch[0])), batch[1])
 
 
-@pytest.mark.parametrize(
-    "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.slow
 def test_sharded_parameters_are_read_through_a_shard_map(axis_type):
     def on_a_shard(params, batch):
         whole = jax.tree.map(lambda leaf: lax.all_gather(leaf, "x", tiled=True), params)
@@ -134,6 +133,7 @@ def test_an_nnx_optimizer_resumes_with_its_momentum():
     np.testing.assert_allclose(given_losses(exam)[:3], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_bfloat16_parameters_stay_so_in_the_trials():
     params = jax.tree.map(jnp.bfloat16, init(4, 3))
     exam = examine(classify, params, DATA[:3], optimizer=optax.sgd(0.5), budget=20)

@@ -172,6 +172,7 @@ def test_histogram_counts_finite_nonzero_magnitudes(tree):
         np.testing.assert_array_equal(stats[name].histogram, expected)
 
 
+@pytest.mark.slow
 def test_histograms_of_many_leaves_share_their_scratch_memory():
     tree = [np.full((256, 256), 1.5 * 2.0**power, np.float32) for power in range(40)]
     compiled = jax.jit(lambda tree: jaxgrad.tree_stats(tree, histogram=True)).lower(tree).compile()

@@ -69,7 +69,9 @@ def assert_updates_are_half_the_parameters(state):
     assert growth == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
+)
 def test_watched_step_on_a_mesh(axis_type):
     tree, traces = host_tree(), []
     sharded = place(tree, make_mesh(axis_type))
