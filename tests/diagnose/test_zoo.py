@@ -20,7 +20,6 @@ MISSED = {
     "a2c, minus sign lost",
     "actor too slow",
     "adapter, labels sorted apart",
-    "boltzmann, decay of 0.3",
     "boundary term too light",
     "broadcast with an offset",
     "card fraud, mostly unreported",
@@ -34,7 +33,6 @@ MISSED = {
     "coupons, heavy entropy bonus",
     "coupons, one arm from the start",
     "coupons, rewarded for orders",
-    "coupons, stepped up",
     "crane, most units dead",
     "crane, warm-up too long",
     "damper, forces lag",
@@ -58,11 +56,9 @@ MISSED = {
     "houses, rmsprop at 0.1",
     "made, sigmoid twice",
     "mixer, labels from 1",
-    "mixture, decay of 2",
     "mixture, targets in thousands",
     "octahedra, wrong units",
     "parcels, forty photos",
-    "parcels, heavy decay",
     "parcels, mirrored tears",
     "phones_heavy_augmentation",
     "phones_lengths_halved",
@@ -111,7 +107,6 @@ MISSED = {
     "transe, entities slow",
     "wine, loss negated",
     "wine, relu for softmax",
-    "wythoff, decay of 5",
 }
 
 

@@ -3,8 +3,8 @@
 Fires when most weights have shrunk to under half of their first norm, and the task did not ask for
 it: their gradients resist, or their updates point at zero and their gradients do not. It also fires
 when their gradients keep pulling them outwards in vain: strongly, or so that doubling one would
-take off a tenth of the whole fall. A penalty in the loss shows as weights whose gradient keeps
-pointing at zero and fades with them, beside biases that keep theirs.
+take off a tenth of the whole fall, or doubling all of them half. A penalty in the loss shows as
+weights whose gradient keeps pointing at zero and fades with them, beside biases that keep theirs.
 """
 
 import numpy as np
@@ -23,6 +23,7 @@ from jaxgrad.diagnose.facts import (
 from jaxgrad.diagnose.rule import Evidence, Rule
 
 SHRUNK = 0.5
+STEADY_PULL = 0.2  # a cosine, which batch noise dilutes
 
 
 def check(facts: RunFacts) -> Evidence | None:
@@ -46,6 +47,8 @@ def check(facts: RunFacts) -> Evidence | None:
         pulled |= is_costly & is_asked & (ratios < GROWN) & could_have_grown
     held_back = pulled & (np.abs(update) < LEANING) & (kept * MARGIN**2 > 1)
     held_back &= facts.age >= LONG_RUN and facts.gradient_persists
+    # Updates that follow the pull outwards are being lost in some other way.
+    held_back |= _held_together(facts) & (update < STEADY_PULL)
     rows = model.weights & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)
     # Decay is all that moves a network that huge steps have killed. With no steps, there is none.
     if updates and not 0 < updates.typical_peak <= (1 if _has_swollen(facts) else 2):
@@ -54,6 +57,21 @@ def check(facts: RunFacts) -> Evidence | None:
         return None
     values = {"norm_ratio": np.median(ratios[rows]), "cosine": np.median(gradient[rows])}
     return Evidence(facts.names(rows, -ratios), values, step=facts.snapshot.start)
+
+
+def _held_together(facts: RunFacts) -> np.ndarray:
+    """The weights that have stopped growing, though growth would rival all that was gained."""
+    loss, updates, steps = facts.loss, facts.updates, facts.steps
+    cosines = facts.signal("scale.cosine")
+    rows = (cosines < -STEADY_PULL) & (facts.shrinking_shares < LEANING)
+    if loss is None or updates is None or facts.age < 4 * LONG_RUN:
+        return rows & False
+    at_stake = -np.sum((cosines * facts.gradient_now * facts.params_now)[facts.model.trained])
+    is_costly = at_stake > max(loss.fall / 2, loss.noise)
+    halfway = np.searchsorted(steps.steps, steps.steps[[0, -1]].mean()) - 1
+    has_stopped = facts.params_now * NEARLY_ALL < steps.channel("parameter")[halfway]
+    could_have_grown = facts.age * updates.midway > 1
+    return rows & has_stopped & could_have_grown & is_costly
 
 
 def _has_swollen(facts: RunFacts) -> bool:

@@ -2,12 +2,13 @@
 
 Only the optimizer can do that, as a rule through its schedule. Fires when the norm of the whole
 update jumps by 6 times (`spike_factor`), and then the loss rises or the gradient or the weights are
-thrown about. A restart of a schedule jumps to a size that the run has had before, and is let pass.
+thrown about, or the weights swell fivefold. A restart of a schedule jumps to a size that the run
+has had before, and is let pass.
 """
 
 import numpy as np
 
-from jaxgrad.diagnose.facts import PRESENT_STEPS, RunFacts
+from jaxgrad.diagnose.facts import MARGIN, PRESENT_STEPS, RunFacts
 from jaxgrad.diagnose.rule import Evidence, Rule
 from jaxgrad.diagnose.spikes import FEWEST_STEPS
 from jaxgrad.diagnose.updates import with_updates
@@ -29,10 +30,18 @@ def check(facts: RunFacts) -> Evidence | None:
             initial=0
         )
         harmed |= updates is not None and updates.typical_peak >= facts.limits.large_update
-    if not (harmed or facts.dying):
+    if not (harmed or facts.dying or _has_swollen_since(facts, step)):
         return None
     layers = facts.names(updates.driven, updates.peaks) if updates else ()
     return Evidence(layers, {"factor": factor, "rate_factor": 1 / factor}, step=step)
+
+
+def _has_swollen_since(facts: RunFacts, step: int) -> bool:
+    """The weights show the harm where the loss does not, as a policy's surrogate may not."""
+    before = facts.steps.channel("parameter")[facts.steps.steps <= step]
+    if not len(before) or not facts.inflated or facts.learned:
+        return False
+    return bool(np.median((facts.params_now / before[-1])[facts.model.matrices]) > MARGIN / 2)
 
 
 def _largest_jump(facts: RunFacts) -> tuple[float, float, int] | None:
