@@ -103,6 +103,13 @@ CONTENDERS = {
 }
 
 
+def beside_plain(times, steps=1):
+    """The plain step's time and what each other contender adds, for rounds of `steps`."""
+    plain = times["plain"]
+    added = {label: overhead(each, plain) for label, each in times.items() if label != "plain"}
+    return {"Plain step": milliseconds(plain / steps), **added}
+
+
 def watched():
     params, rows = init_params(256, 4, 64), []
     trainers = {"JAX": in_jax, "Linen": in_linen, "NNX": in_nnx, "Equinox": in_equinox}
@@ -110,9 +117,7 @@ def watched():
         steps = {label: trainer(params, *contender) for label, contender in CONTENDERS.items()}
         calls = {label: functools.partial(repeat, step, ROUND) for label, step in steps.items()}
         times = race(calls, ROUNDS, lead_in=False)
-        plain = times.pop("plain")
-        added = {label: overhead(seconds, plain) for label, seconds in times.items()}
-        rows.append({"Trainer": name, "Plain step": milliseconds(plain / ROUND), **added})
+        rows.append({"Trainer": name, **beside_plain(times, ROUND)})
     show("A watched step", rows)
 
 
@@ -123,9 +128,7 @@ def by_batch():
         tokens = next(text_batches(size, 64))
         labels = ("plain", "plain again", "`watch`")
         times = race({k: in_jax(params, *CONTENDERS[k], tokens) for k in labels}, 140, False)
-        plain = times.pop("plain")
-        added = {label: overhead(seconds, plain) for label, seconds in times.items()}
-        rows.append({"Tokens": 64 * size, "Plain step": milliseconds(plain), **added})
+        rows.append({"Tokens": 64 * size, **beside_plain(times)})
     show("A watched step, by batch size", rows)
 
 

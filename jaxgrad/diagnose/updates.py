@@ -53,7 +53,7 @@ class Updates:
     @cached_property
     def midway(self) -> np.ndarray:
         """Each row's ratio halfway through the run, before a schedule may have wound it down."""
-        return self.ratios[np.searchsorted(self.steps.steps, self.steps.steps[[0, -1]].mean()) - 1]
+        return self.ratios[halfway(self.steps)]
 
     @cached_property
     def rates(self) -> np.ndarray:
@@ -97,6 +97,11 @@ class Updates:
 def only(steps: Trace, wanted: np.ndarray) -> Trace:
     """The `wanted` steps. As a rule that is all of them, which spares a copy."""
     return steps if wanted.all() else steps[wanted]
+
+
+def halfway(steps: Trace) -> int:
+    """The place of the last kept step before the middle of the run."""
+    return int(np.searchsorted(steps.steps, steps.steps[[0, -1]].mean())) - 1
 
 
 def with_updates(steps: Trace) -> Trace:

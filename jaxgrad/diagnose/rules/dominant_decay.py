@@ -21,6 +21,7 @@ from jaxgrad.diagnose.facts import (
     RunFacts,
 )
 from jaxgrad.diagnose.rule import Evidence, Rule
+from jaxgrad.diagnose.updates import halfway
 
 SHRUNK = 0.5
 STEADY_PULL = 0.2  # a cosine, which batch noise dilutes
@@ -38,17 +39,16 @@ def check(facts: RunFacts) -> Evidence | None:
     decayed = (gradient < -LEANING) | (to_zero & (gradient < LEANING))
     # A large gradient that pulls a weight outwards, and yet does not move it that way.
     pulled = gradient < -PULLING
+    at_stake = -gradient * facts.gradient_now * facts.params_now
     # Any decay ends in such a balance, so a weaker pull counts only if little has been learnt.
     if loss and updates and facts.from_scratch:
-        at_stake = -gradient * facts.gradient_now * facts.params_now
         is_costly = loss.fall < MARGIN * np.maximum(loss.noise, at_stake * model.is_layered)
         could_have_grown = (facts.age * updates.midway > MARGIN) | (ratios < MOST_STEPS)
         is_asked = facts.shrinking_shares < 1 - MOST_STEPS
         pulled |= is_costly & is_asked & (ratios < GROWN) & could_have_grown
     held_back = pulled & (np.abs(update) < LEANING) & (kept * MARGIN**2 > 1)
     held_back &= facts.age >= LONG_RUN and facts.gradient_persists
-    # Updates that follow the pull outwards are being lost in some other way.
-    held_back |= _held_together(facts) & (update < STEADY_PULL)
+    held_back |= _held_together(facts, at_stake[model.trained].sum())
     rows = model.weights & (((ratios < SHRUNK) & (decayed | penalised)) | held_back)
     # Decay is all that moves a network that huge steps have killed. With no steps, there is none.
     if updates and not 0 < updates.typical_peak <= (1 if _has_swollen(facts) else 2):
@@ -59,17 +59,16 @@ def check(facts: RunFacts) -> Evidence | None:
     return Evidence(facts.names(rows, -ratios), values, step=facts.snapshot.start)
 
 
-def _held_together(facts: RunFacts) -> np.ndarray:
-    """The weights that have stopped growing, though growth would rival all that was gained."""
+def _held_together(facts: RunFacts, at_stake: float) -> np.ndarray:
+    """The weights that have stopped growing, though what is `at_stake` rivals the whole gain."""
     loss, updates, steps = facts.loss, facts.updates, facts.steps
-    cosines = facts.signal("scale.cosine")
-    rows = (cosines < -STEADY_PULL) & (facts.shrinking_shares < LEANING)
     if loss is None or updates is None or facts.age < 4 * LONG_RUN:
-        return rows & False
-    at_stake = -np.sum((cosines * facts.gradient_now * facts.params_now)[facts.model.trained])
+        return np.zeros_like(facts.model.weights)
+    rows = (facts.signal("scale.cosine") < -STEADY_PULL) & (facts.shrinking_shares < LEANING)
+    # Updates that follow the pull outwards are being lost in some other way.
+    rows &= facts.signal("direction.parameter_cosine") < STEADY_PULL
     is_costly = at_stake > max(loss.fall / 2, loss.noise)
-    halfway = np.searchsorted(steps.steps, steps.steps[[0, -1]].mean()) - 1
-    has_stopped = facts.params_now * NEARLY_ALL < steps.channel("parameter")[halfway]
+    has_stopped = facts.params_now * NEARLY_ALL < steps.channel("parameter")[halfway(steps)]
     could_have_grown = facts.age * updates.midway > 1
     return rows & has_stopped & could_have_grown & is_costly
 
